@@ -1,0 +1,114 @@
+//! The stacks of spawners, interned. The table only grows, so an id holds for the life of the
+//! process, and neither a late attach nor a full lane can lose an entry.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Names an entry of the [`ChainTable`]: it is the index of the entry's first word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ChainId(pub u32);
+
+impl ChainId {
+    /// Nobody spawned it: the chain ends here.
+    pub const NONE: Self = Self(0);
+    /// There was a spawner, but the table had no room for it.
+    pub const LOST: Self = Self(1);
+    /// The id of the first entry.
+    pub const FIRST: Self = Self(2);
+}
+
+/// What an entry leaves out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChainFlags {
+    /// Frames between the outermost address and the parent entry are unknown.
+    pub partial: bool,
+    /// Generations between this entry and its parent repeated themselves and are left out.
+    pub respawned: bool,
+}
+
+/// One generation: the frames from a spawn up to the start of the spawning task.
+#[derive(Clone, Copy, Debug)]
+pub struct ChainEntry<'a> {
+    /// Who spawned the spawner. Always an earlier entry, so chains have no cycles.
+    pub parent: ChainId,
+    /// What the entry leaves out.
+    pub flags: ChainFlags,
+    addresses: &'a [AtomicU64],
+}
+
+impl<'a> ChainEntry<'a> {
+    /// Addresses inside the calling instructions, leaf first. They are not return addresses.
+    #[inline]
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = u64> + use<'a> {
+        self.addresses.iter().map(|word| word.load(Relaxed))
+    }
+}
+
+const PARTIAL: u64 = 1 << 48;
+const RESPAWNED: u64 = 1 << 49;
+
+/// A view of a ring's chain table.
+#[derive(Clone, Copy, Debug)]
+pub struct ChainTable<'a> {
+    words: &'a [AtomicU64],
+}
+
+impl<'a> ChainTable<'a> {
+    pub(crate) fn new(words: &'a [AtomicU64]) -> Self {
+        Self { words }
+    }
+
+    /// The entry `id`, if the table has a well-formed one there.
+    #[inline]
+    pub fn get(&self, id: ChainId) -> Option<ChainEntry<'a>> {
+        let (first, rest) = self.words.get(id.0 as usize..)?.split_first()?;
+        let word = first.load(Acquire);
+        let parent = ChainId(word as u32);
+        let count = usize::from((word >> 32) as u16);
+        let entry = ChainEntry {
+            parent,
+            flags: ChainFlags {
+                partial: word & PARTIAL != 0,
+                respawned: word & RESPAWNED != 0,
+            },
+            addresses: rest.get(..count)?,
+        };
+        (count > 0 && parent.0 < id.0 && id.0 >= ChainId::FIRST.0).then_some(entry)
+    }
+
+    /// How many words an entry with these addresses takes.
+    pub fn words_for(addresses: &[u64]) -> usize {
+        1 + addresses.len()
+    }
+
+    /// How many words the table has.
+    pub fn capacity(&self) -> usize {
+        self.words.len()
+    }
+
+    /// Producer: writes an entry into words that the caller has reserved. False if it does not fit.
+    pub fn put(&self, id: ChainId, parent: ChainId, flags: ChainFlags, addresses: &[u64]) -> bool {
+        let start = id.0 as usize;
+        let room = self.words.get(start..start + Self::words_for(addresses));
+        let (Some([first, rest @ ..]), Ok(count)) = (room, u16::try_from(addresses.len())) else {
+            return false;
+        };
+        for (word, address) in rest.iter().zip(addresses) {
+            word.store(*address, Relaxed);
+        }
+        let bit = |set, bit| if set { bit } else { 0 };
+        let flags = bit(flags.partial, PARTIAL) | bit(flags.respawned, RESPAWNED);
+        first.store(
+            u64::from(parent.0) | u64::from(count) << 32 | flags,
+            Release,
+        );
+        true
+    }
+
+    /// Producer: copies the first `words` words of another table, for the child of a `fork`.
+    pub fn copy_from(&self, other: ChainTable<'_>, words: usize) {
+        for (to, from) in self.words.iter().zip(other.words).take(words) {
+            to.store(from.load(Relaxed), Relaxed);
+        }
+    }
+}

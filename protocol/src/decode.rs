@@ -1,0 +1,119 @@
+//! Bytes to records. The bytes come from the app, so any of them may be wrong.
+
+use std::fmt;
+
+use crate::record::{CUT_BIT, tag};
+use crate::varint::{take, take_byte, take_u32};
+use crate::{Callstack, ChainId, Keywords, Record, Resume, TRAMPOLINES};
+
+/// The bytes are not a record. Nothing after them can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("malformed async record")
+    }
+}
+
+impl std::error::Error for Malformed {}
+
+/// Iterates over encoded records. It skips unknown kinds and extra payload, and ends after an error.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    bytes: &'a [u8],
+}
+
+impl<'a> Records<'a> {
+    /// `bytes` must start at a record.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes }
+    }
+
+    #[inline]
+    fn take_record(&mut self) -> Result<Option<Record<'a>>, Malformed> {
+        let tag = take_byte(&mut self.bytes)?;
+        if tag == 0 {
+            return Err(Malformed);
+        }
+        let mut length = 0;
+        for byte in 0..tag::length_width(tag) {
+            length |= usize::from(take_byte(&mut self.bytes)?) << (8 * byte);
+        }
+        let (payload, rest) = self.bytes.split_at_checked(length).ok_or(Malformed)?;
+        self.bytes = rest;
+        parse(tag, payload)
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, Malformed>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.bytes.is_empty() {
+            match self.take_record() {
+                Ok(Some(record)) => return Some(Ok(record)),
+                Ok(None) => {}
+                Err(error) => {
+                    self.bytes = &[];
+                    return Some(Err(error));
+                }
+            }
+        }
+        None
+    }
+}
+
+#[inline]
+fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
+    let bytes = &mut payload;
+    Ok(Some(match tag {
+        tag::RESET => Record::Reset,
+        tag::SUSPEND_CONTEXT => Record::SuspendContext,
+        tag::COMPLETE_CONTEXT => Record::CompleteContext,
+        tag::METADATA => Record::Metadata {
+            thread: take_u32(bytes)?,
+            keywords: Keywords::from_bits(take(bytes)? as u16),
+        },
+        tag::TIME => Record::Time {
+            nanoseconds: take(bytes)?,
+        },
+        tag::CREATE_CONTEXT => Record::CreateContext {
+            id: take(bytes)?,
+            parent: take(bytes)?,
+        },
+        tag::CREATE_CALLSTACK => Record::CreateCallstack {
+            origin: ChainId(take_u32(bytes)?),
+        },
+        tag::RESUME_CONTEXT => Record::ResumeContext { id: take(bytes)? },
+        tag::UNWOUND => Record::Unwound {
+            frames: take_u32(bytes)?,
+        },
+        tag::WRAPPED => Record::Wrapped {
+            times: take_u32(bytes)?,
+        },
+        tag::RESUME_TASK | tag::RESUME_CALLSTACK => {
+            let mut resume = Resume {
+                depth: take_u32(bytes)?,
+                origin: ChainId(take_u32(bytes)?),
+                slot: 0,
+                cut: false,
+                callstack: Callstack::EMPTY,
+            };
+            if tag == tag::RESUME_CALLSTACK {
+                let slot = take_byte(bytes)?;
+                resume.slot = slot & !CUT_BIT;
+                resume.cut = slot & CUT_BIT != 0;
+                resume.callstack = Callstack::decode(payload)?;
+            }
+            if usize::from(resume.slot) >= TRAMPOLINES {
+                return Err(Malformed);
+            }
+            Record::ResumeCallstack(resume)
+        }
+        tag::APPEND_CALLSTACK => Record::AppendCallstack(Callstack::decode(payload)?),
+        tag::SUSPEND_CALLSTACK => Record::SuspendCallstack(Callstack::decode(payload)?),
+        _ => return Ok(None),
+    }))
+}
