@@ -1,0 +1,114 @@
+//! An ELF file and its address layout.
+
+use std::fmt::Write;
+use std::fs::File;
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSegment};
+
+pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
+
+/// A position in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileOffset(pub u64);
+
+/// Why a file cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum BinaryError {
+    /// The system refused to map it.
+    #[error("it cannot be mapped: {0}")]
+    Map(#[from] std::io::Error),
+    /// It is something else.
+    #[error("it is not a 64-bit ELF file: {0}")]
+    Format(#[from] object::Error),
+}
+
+#[derive(Debug)]
+struct Segment {
+    address: u64,
+    offset: u64,
+    length: u64,
+}
+
+/// A 64-bit ELF file.
+pub struct Binary {
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    code: Vec<Segment>,
+    build_id: Option<String>,
+}
+
+impl Binary {
+    /// Maps `file`. The result outlives the descriptor and the file's name.
+    pub fn map(file: &File) -> Result<Self, BinaryError> {
+        // SAFETY: the parsers check every length when they use it, so changed bytes give wrong
+        // names at worst. Code that is running is not rewritten in place by any installer.
+        Self::from_bytes(unsafe { memmap2::Mmap::map(file) }?)
+    }
+
+    /// An ELF image that is already in memory, such as the vDSO.
+    pub fn from_bytes(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self, BinaryError> {
+        let elf = Elf::parse(bytes.as_ref())?;
+        let executable = elf
+            .segments()
+            .filter(|segment| segment.permissions().executable());
+        let code = executable.map(|segment| Segment {
+            address: segment.address(),
+            offset: segment.file_range().0,
+            length: segment.file_range().1,
+        });
+        Ok(Self {
+            code: code.collect(),
+            build_id: elf.build_id().ok().flatten().map(hexadecimal),
+            bytes: Box::new(bytes),
+        })
+    }
+
+    /// The GNU build id, in hexadecimal.
+    pub fn build_id(&self) -> Option<&str> {
+        self.build_id.as_deref()
+    }
+
+    /// Where the file starts to run, if it can.
+    pub fn entry_point(&self) -> Option<FileOffset> {
+        let entry = self.elf()?.entry();
+        self.offset_of(entry).filter(|_| entry != 0)
+    }
+
+    /// The link-time address of the code at `offset`.
+    pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<u64> {
+        self.code.iter().find_map(|segment| {
+            let within = offset
+                .checked_sub(segment.offset)
+                .filter(|&within| within < segment.length)?;
+            segment.address.checked_add(within)
+        })
+    }
+
+    /// Where the code with link-time address `address` is in the file.
+    pub fn offset_of(&self, address: u64) -> Option<FileOffset> {
+        self.code.iter().find_map(|segment| {
+            let within = address
+                .checked_sub(segment.address)
+                .filter(|&within| within < segment.length)?;
+            segment.offset.checked_add(within).map(FileOffset)
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    /// `None` only if the file has changed since it was opened.
+    pub(crate) fn elf(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.bytes()).ok()
+    }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

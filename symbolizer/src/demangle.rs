@@ -1,0 +1,183 @@
+//! Symbols to the names that a programmer wrote.
+
+use cpp_demangle::DemangleOptions;
+
+/// What compilers append to the parts and copies that they make of a function.
+const CLONE_SUFFIXES: [&str; 7] = [
+    ".cold",
+    ".part.",
+    ".isra.",
+    ".constprop.",
+    ".lto_priv.",
+    ".llvm.",
+    ".localalias",
+];
+
+/// A function's name, without hash, signature, Rust's generic arguments or closure markers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionName {
+    /// The name. A closure or an async block has that of the function which holds it.
+    pub text: String,
+    /// How many closures deep in that function the code is. An `async fn`'s body counts as one.
+    pub closures: u8,
+}
+
+impl FunctionName {
+    /// Demangles Rust, in both schemes, and C++. Both Rust schemes give the same name.
+    pub fn demangle(symbol: &str) -> Self {
+        if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+            return simplify_rust(&format!("{rust:#}"));
+        }
+        let clone_suffix = CLONE_SUFFIXES
+            .iter()
+            .filter_map(|suffix| symbol.find(suffix));
+        let end = clone_suffix
+            .chain(symbol.find('@'))
+            .filter(|&end| end > 0)
+            .min();
+        let symbol = &symbol[..end.unwrap_or(symbol.len())];
+        Self {
+            text: demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned()),
+            closures: 0,
+        }
+    }
+}
+
+pub(crate) fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
+}
+
+fn demangle_cpp(symbol: &str) -> Option<String> {
+    // Without the prefix, a C function named `f` would read as the type `float`.
+    let symbol = cpp_demangle::Symbol::new(symbol)
+        .ok()
+        .filter(|_| symbol.starts_with("_Z"))?;
+    symbol
+        .demangle_with_options(&DemangleOptions::new().no_params().no_return_type())
+        .ok()
+}
+
+fn simplify_rust(name: &str) -> FunctionName {
+    let (mut text, mut closures, mut rest) = (String::new(), 0u8, name);
+    while let Some(next) = rest.chars().next() {
+        let after_name = text.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        let arguments =
+            next == '<' && after_name || rest.starts_with("::<") && !rest.starts_with("::<impl ");
+        if arguments {
+            rest = after_group(rest, '<', '>');
+        } else if rest.starts_with("::{") || rest.starts_with("{{") {
+            let after = after_group(rest, '{', '}');
+            closures = closures
+                .saturating_add(rest[..rest.len() - after.len()].contains("closure").into());
+            rest = after;
+        } else {
+            text.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    // The new scheme writes `Type::method` as `<Type>::method`.
+    if let Some((owner, method)) = text
+        .strip_prefix('<')
+        .and_then(|inner| inner.split_once(">::"))
+        && owner.contains("::")
+        && owner
+            .chars()
+            .all(|c| c.is_alphanumeric() || c == '_' || c == ':')
+    {
+        text = format!("{owner}::{method}");
+    }
+    FunctionName { text, closures }
+}
+
+/// What follows the first bracketed group of `text`.
+fn after_group(text: &str, open: char, close: char) -> &str {
+    let (mut depth, mut previous) = (0, ' ');
+    for (index, next) in text.char_indices() {
+        // The old scheme spells the arrow of a function type `.>`.
+        let arrow = next == '>' && matches!(previous, '-' | '.');
+        depth += i32::from(next == open) - i32::from(next == close && !arrow);
+        if next == close && depth == 0 {
+            return &text[index + 1..];
+        }
+        previous = next;
+    }
+    ""
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rust_names_lose_what_the_programmer_did_not_write() {
+        for (name, text, closures) in [
+            ("shop::checkout::{{closure}}", "shop::checkout", 1),
+            (
+                "shop::checkout::<u8>::{closure#0}::{closure#1}",
+                "shop::checkout",
+                2,
+            ),
+            ("tokio::Harness<T,S>::poll", "tokio::Harness::poll", 0),
+            (
+                "<tokio::Harness<shop::a::{closure#0}, fn(u8) -> u8>>::poll",
+                "tokio::Harness::poll",
+                0,
+            ),
+            (
+                "<a::Pin<P> as b::Future>::poll",
+                "<a::Pin as b::Future>::poll",
+                0,
+            ),
+            (
+                "core::ptr::drop_in_place<a::B<fn() .> u8>>",
+                "core::ptr::drop_in_place",
+                0,
+            ),
+            (
+                "core::slice::<impl [T]>::sort",
+                "core::slice::<impl [T]>::sort",
+                0,
+            ),
+            ("<[u8]>::sort", "<[u8]>::sort", 0),
+            (
+                "a::FnOnce::call_once{{vtable.shim}}",
+                "a::FnOnce::call_once",
+                0,
+            ),
+            (
+                "<a::f::{closure#0} as b::FnOnce<()>>::call::{shim:vtable#0}",
+                "<a::f as b::FnOnce>::call",
+                1,
+            ),
+            ("größe::<unclosed", "größe", 0),
+        ] {
+            assert_eq!(
+                simplify_rust(name),
+                FunctionName {
+                    text: text.into(),
+                    closures
+                }
+            );
+        }
+    }
+
+    #[test]
+    fn symbols_of_each_language_are_demangled() {
+        for (symbol, text) in [
+            ("_ZN4shop8checkout17h0123456789abcdefE", "shop::checkout"),
+            (
+                "_ZN4shop8checkout17h0123456789abcdefE.llvm.123",
+                "shop::checkout",
+            ),
+            ("_RNvCs1234_4shop8checkout", "shop::checkout"),
+            ("_ZNK4shop4Cart5totalEid", "shop::Cart::total"),
+            ("_Z5priceIiET_S0_.isra.0.cold", "price<int>"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("deflate.part.0", "deflate"),
+            ("f", "f"),
+            ("_Znonsense", "_Znonsense"),
+        ] {
+            assert_eq!(FunctionName::demangle(symbol).text, text);
+        }
+    }
+}

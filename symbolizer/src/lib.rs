@@ -1,0 +1,32 @@
+//! Names addresses in ELF files and the kernel, and compiles `.eh_frame` into unwind rules.
+//!
+//! Code is addressed by [`FileOffset`], which a mapping gives directly whatever the linker's layout.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use awaitscope_symbolizer::{Binary, FunctionName, HostFiles, Symbolizer};
+//!
+//! let path = std::env::current_exe()?;
+//! let binary = Arc::new(Binary::map(&std::fs::File::open(&path)?)?);
+//! let entry = binary.entry_point().unwrap();
+//!
+//! let frames = Symbolizer::new(binary, &path, &HostFiles).frames(entry);
+//! let symbol = frames[0].symbol.as_deref().unwrap();
+//! assert_eq!(FunctionName::demangle(symbol).text, "_start");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bare_rust;
+mod binary;
+mod debug_file;
+mod demangle;
+mod kernel;
+mod symbolizer;
+mod symbols;
+pub mod unwind;
+
+pub use binary::{Binary, BinaryError, FileOffset};
+pub use debug_file::{Files, HostFiles};
+pub use demangle::FunctionName;
+pub use kernel::KernelSymbols;
+pub use symbolizer::{SourceFrame, Symbolizer};
