@@ -1,0 +1,205 @@
+//! A dispatcher: the stack frame that runs a task's poll or a chain of continuations.
+//!
+//! Each change is recorded first and applied second, so a sync point that the record brings about
+//! describes the state before it.
+
+use std::cell::Cell;
+use std::iter::successors;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
+
+use awaitscope_protocol::layout::{Dispatch, Link};
+use awaitscope_protocol::{ChainId, Frame, Keywords, Record, TRAMPOLINES};
+
+use crate::context::{self, Context};
+use crate::thread::Thread;
+use crate::{platform, sync_point};
+
+/// A continuation as the sampler reads it. Its caller lives at least as long as it does.
+#[repr(transparent)]
+#[derive(Debug)]
+pub(crate) struct Node(Link);
+
+impl Node {
+    /// # Safety
+    ///
+    /// `caller` neither moves nor is dropped while the new node can be reached.
+    pub unsafe fn new(frame: Frame, caller: Option<&Node>) -> Self {
+        Self(Link {
+            caller: address_of(caller),
+            address: frame.address,
+            state: frame.state,
+        })
+    }
+
+    /// This continuation and all that wait for it.
+    pub fn frames(first: Option<&Node>) -> impl Iterator<Item = Frame> {
+        successors(first, |node| node.caller()).map(|node| Frame {
+            address: node.0.address,
+            state: node.0.state,
+        })
+    }
+
+    fn caller(&self) -> Option<&Node> {
+        // SAFETY: `new` stored null or a node that outlives `self`.
+        unsafe { (self.0.caller as *const Node).as_ref() }
+    }
+}
+
+fn address_of(node: Option<&Node>) -> u64 {
+    node.map_or(0, |node| std::ptr::from_ref(node) as u64)
+}
+
+/// The sampler reads the start of this through the thread's pointer to its innermost dispatcher.
+#[repr(C)]
+pub(crate) struct Dispatcher<'a> {
+    shared: Dispatch,
+    thread: &'a Thread,
+    outer: *const Dispatcher<'static>,
+    slot: Cell<u8>,
+    id: &'a Cell<u64>,
+    suspended: Cell<bool>,
+    /// The records stop short of the chain's end.
+    cut: Cell<bool>,
+}
+
+impl Dispatcher<'_> {
+    /// Runs `body` with a dispatcher for `context` as the thread's innermost one. The context is
+    /// complete afterwards, unless `body` suspends it.
+    #[inline(always)]
+    pub fn enter<R>(
+        context: &mut Context,
+        first: Option<&Node>,
+        body: impl FnOnce(&Dispatcher<'_>) -> R,
+    ) -> R {
+        Thread::with(|thread| {
+            let depth = thread.innermost(|outer| outer.map_or(0, |outer| outer.depth() + 1));
+            let dispatcher = Dispatcher {
+                shared: Dispatch {
+                    current: AtomicU64::new(address_of(first)),
+                    origin: context.origin.0,
+                    depth,
+                },
+                thread,
+                outer: thread.innermost.get(),
+                slot: Cell::new(0),
+                id: Cell::from_mut(&mut context.id),
+                suspended: Cell::new(false),
+                cut: Cell::new(false),
+            };
+            thread.record(|batch, keywords| sync_point::push_resume(batch, keywords, &dispatcher));
+            let _leave = Leave(&dispatcher);
+            // The sampler interrupts this thread: what it can reach must be written by then.
+            compiler_fence(SeqCst);
+            thread.innermost.set((&raw const dispatcher).cast());
+            body(&dispatcher)
+        })
+    }
+
+    /// Runs `work` through the trampoline of the current continuation.
+    #[inline(always)]
+    pub fn call<R>(&self, work: impl FnOnce() -> R) -> R {
+        platform::call_through(self.slot.get(), work)
+    }
+
+    /// Moves past the continuation that has just run and `skipped` more, which an exception ends.
+    pub fn advance(&self, skipped: u32) {
+        let passed = skipped as usize + 1;
+        let index = usize::from(self.slot.get()) + passed;
+        let times = (index / TRAMPOLINES) as u32;
+        self.thread.record(|batch, _| {
+            if skipped > 0 {
+                batch.push(&Record::Unwound { frames: skipped });
+            }
+            if times > 0 {
+                batch.push(&Record::Wrapped { times });
+            }
+        });
+        let next = successors(self.current(), |node| node.caller()).nth(passed);
+        self.shared.current.store(address_of(next), Relaxed);
+        self.slot.set((index % TRAMPOLINES) as u8);
+        if times > 0 && self.cut.get() {
+            self.thread.resync();
+        }
+    }
+
+    /// The context will run again.
+    #[inline]
+    pub fn suspend(&self) {
+        self.suspended.set(true);
+    }
+
+    /// The context will run again, starting with `first`.
+    pub fn suspend_at(&self, first: &Node) {
+        self.suspend();
+        self.thread.record(|batch, keywords| {
+            if keywords.contains(Keywords::LIFECYCLE) {
+                sync_point::push_suspend_callstack(batch, Node::frames(Some(first)));
+            }
+        });
+    }
+
+    /// The current continuation and all that wait for it.
+    pub fn frames(&self) -> impl Iterator<Item = Frame> {
+        Node::frames(self.current())
+    }
+
+    pub fn outer(&self) -> Option<&Dispatcher<'_>> {
+        // SAFETY: the outer dispatcher is further up this thread's stack.
+        unsafe { self.outer.as_ref() }
+    }
+
+    /// The context's id, given now if it has none.
+    pub fn id(&self) -> u64 {
+        if self.id.get() == 0 {
+            self.id.set(context::new_id());
+        }
+        self.id.get()
+    }
+
+    #[inline]
+    pub fn origin(&self) -> ChainId {
+        ChainId(self.shared.origin)
+    }
+
+    #[inline]
+    pub fn depth(&self) -> u32 {
+        self.shared.depth
+    }
+
+    #[inline]
+    pub fn slot(&self) -> u8 {
+        self.slot.get()
+    }
+
+    /// The continuation that runs, or is next to run.
+    #[inline]
+    pub fn current(&self) -> Option<&Node> {
+        // SAFETY: it is null, or the node that `enter` borrows, or one of that node's callers.
+        unsafe { (self.shared.current.load(Relaxed) as *const Node).as_ref() }
+    }
+
+    pub fn set_cut(&self, cut: bool) {
+        self.cut.set(cut);
+    }
+}
+
+/// Pops the dispatcher on every way out, a panic included.
+struct Leave<'a, 'b>(&'a Dispatcher<'b>);
+
+impl Drop for Leave<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Leave(dispatcher) = *self;
+        dispatcher.thread.record(|batch, keywords| {
+            sync_point::push_time(batch, keywords);
+            if dispatcher.suspended.get() {
+                batch.push(&Record::SuspendContext);
+            } else {
+                batch.push(&Record::CompleteContext);
+            }
+        });
+        dispatcher.thread.innermost.set(dispatcher.outer);
+        compiler_fence(SeqCst);
+    }
+}

@@ -1,0 +1,47 @@
+//! Lets the awaitscope profiler see who spawned an async task.
+//!
+//! Replace `tokio::spawn` by [`spawn`], and the task's CPU time stands under the functions that
+//! led to the spawn. Nothing else is needed: no set-up call and no compiler flag.
+//!
+//! ```
+//! async fn price(item: u32) -> u32 {
+//!     item * 2
+//! }
+//!
+//! # #[cfg(not(feature = "tokio"))] fn main() {}
+//! # #[cfg(feature = "tokio")]
+//! #[tokio::main]
+//! async fn main() {
+//!     let task = awaitscope_sdk::spawn(price(21));
+//!     assert_eq!(task.await.unwrap(), 42);
+//! }
+//! ```
+//!
+//! [`traced`] does the same for any other executor, and [`executor`] serves runtimes that resume
+//! chains of continuations. Off Linux on x86_64, and wherever the ring cannot be made, tasks run
+//! as usual and nothing is recorded.
+
+mod context;
+mod dispatch;
+pub mod executor;
+mod intern;
+mod origin;
+mod sync_point;
+#[cfg(feature = "tokio")]
+mod task;
+mod thread;
+mod traced;
+
+#[cfg_attr(
+    all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable)),
+    path = "linux/mod.rs"
+)]
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable))),
+    path = "portable.rs"
+)]
+mod platform;
+
+#[cfg(feature = "tokio")]
+pub use task::{spawn, spawn_blocking};
+pub use traced::{Traced, traced};

@@ -1,0 +1,186 @@
+//! Makes the ring: a sealed memfd that the agent finds through `/proc`.
+//!
+//! Any refusal leaves the process without a ring, and tasks run as usual.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::ptr::{NonNull, null_mut};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+
+use awaitscope_protocol::{Geometry, Ring};
+
+use super::trampolines;
+use crate::intern::INTERNER;
+use crate::thread::Thread;
+
+struct Shared {
+    ring: Ring<'static>,
+    base: usize,
+    descriptor: AtomicI32,
+    inode: AtomicU64,
+    /// The child of a `fork` could not get a ring of its own, so this one is still its parent's.
+    foreign: AtomicBool,
+}
+
+static SHARED: OnceLock<Option<Shared>> = OnceLock::new();
+
+/// Runs before `main`: an agent then finds the ring as soon as it finds the process, and an app
+/// that restricts its own system calls has not done so yet.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CREATE_AT_LOAD: extern "C" fn() = {
+    extern "C" fn create_at_load() {
+        ring();
+    }
+    create_at_load
+};
+
+#[inline]
+fn shared() -> Option<&'static Shared> {
+    let shared = SHARED.get_or_init(create).as_ref();
+    shared.filter(|shared| !shared.foreign.load(Relaxed))
+}
+
+#[inline]
+pub fn ring() -> Option<Ring<'static>> {
+    shared().map(|shared| shared.ring)
+}
+
+/// Lanes start inaccessible, so that `mlockall` does not fill all of them with memory.
+pub fn make_lane_writable(index: u32) -> bool {
+    shared().is_some_and(|shared| {
+        let range = shared.ring.geometry().lane_range(index);
+        make_writable(shared.base + range.start, range.len())
+    })
+}
+
+fn create() -> Option<Shared> {
+    let geometry = choose_geometry()?;
+    let file = sealed_file(geometry)?;
+    let (ring, base) = map(&file, geometry, None)?;
+    // SAFETY: the handler makes only calls that are safe in the child of a threaded process.
+    if unsafe { libc::pthread_atfork(None, None, Some(after_fork)) } != 0 {
+        return None;
+    }
+    ring.initialize(&trampolines::table());
+    Some(Shared {
+        ring,
+        base,
+        inode: AtomicU64::new(inode_of(file.as_raw_fd())?),
+        descriptor: AtomicI32::new(file.into_raw_fd()),
+        foreign: AtomicBool::new(false),
+    })
+}
+
+/// Address space that is limited belongs to the app.
+fn choose_geometry() -> Option<Geometry> {
+    let address_space = limit(libc::RLIMIT_AS as i32);
+    [Geometry::DEFAULT, Geometry::SMALL]
+        .into_iter()
+        .find(|geometry| {
+            geometry.total_bytes() as u64 <= address_space / 32 && file_size_allowed(*geometry)
+        })
+}
+
+/// Growing a file past this limit would raise a signal that ends the process.
+fn file_size_allowed(geometry: Geometry) -> bool {
+    geometry.total_bytes() as u64 <= limit(libc::RLIMIT_FSIZE as i32)
+}
+
+fn limit(resource: i32) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is valid for the write. If the call fails it stays 0, which allows nothing.
+    unsafe { libc::getrlimit(resource as _, &mut limit) };
+    limit.rlim_cur
+}
+
+fn sealed_file(geometry: Geometry) -> Option<OwnedFd> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+    // SAFETY: the name is a C string, and the descriptor is new, so nothing else owns it.
+    unsafe {
+        let descriptor =
+            libc::syscall(libc::SYS_memfd_create, c"awaitscope".as_ptr(), flags) as i32;
+        let file = (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?;
+        let sealed = file_size_allowed(geometry)
+            && libc::ftruncate(descriptor, geometry.total_bytes() as i64) == 0
+            && libc::fcntl(descriptor, libc::F_ADD_SEALS, seals) == 0;
+        sealed.then_some(file)
+    }
+}
+
+/// Maps `file` for good: anywhere, or in place of the ring at `over`.
+fn map(file: &OwnedFd, geometry: Geometry, over: Option<usize>) -> Option<(Ring<'static>, usize)> {
+    let (hint, fixed) = over.map_or((null_mut(), 0), |base| (base as *mut _, libc::MAP_FIXED));
+    let (length, flags) = (geometry.total_bytes(), libc::MAP_SHARED | fixed);
+    // SAFETY: the mapping is new or replaces a ring of the same size. The file is sealed at that
+    // size, and `Thread` makes a lane writable before it touches its records.
+    unsafe {
+        let base = libc::mmap(hint, length, libc::PROT_NONE, flags, file.as_raw_fd(), 0);
+        if base == libc::MAP_FAILED {
+            return None;
+        }
+        // A core dump would otherwise write out every page of it.
+        libc::madvise(base, length, libc::MADV_DONTDUMP);
+        if !make_writable(base as usize, geometry.lane_range(0).start) {
+            libc::munmap(base, length);
+            return None;
+        }
+        Some((
+            Ring::from_raw(NonNull::new(base.cast())?, geometry),
+            base as usize,
+        ))
+    }
+}
+
+fn make_writable(start: usize, length: usize) -> bool {
+    // SAFETY: callers pass a range of the ring, and this only adds rights.
+    unsafe { libc::mprotect(start as *mut _, length, libc::PROT_READ | libc::PROT_WRITE) == 0 }
+}
+
+fn inode_of(descriptor: RawFd) -> Option<u64> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: `fstat` fills `status` when it succeeds.
+    unsafe {
+        (libc::fstat(descriptor, status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino)
+    }
+}
+
+/// The child must not write into its parent's lanes.
+extern "C" fn after_fork() {
+    Thread::with(Thread::forget_lane);
+    if let Some(Some(shared)) = SHARED.get()
+        && !shared.foreign.load(Relaxed)
+    {
+        shared
+            .foreign
+            .store(replace_ring(shared).is_none(), Relaxed);
+    }
+}
+
+/// Puts a new ring at the old address, with the chains that inherited tasks refer to.
+fn replace_ring(shared: &Shared) -> Option<()> {
+    let inherited = shared.descriptor.load(Relaxed);
+    // A daemon may have closed the descriptor, and the number may now be one of its files.
+    if inode_of(inherited) == Some(shared.inode.load(Relaxed)) {
+        // SAFETY: the descriptor is ours, and is not used again.
+        unsafe { libc::close(inherited) };
+    }
+    let geometry = shared.ring.geometry();
+    let file = sealed_file(geometry)?;
+    let (copy, copy_base) = map(&file, geometry, None)?;
+    copy.chains()
+        .copy_from(shared.ring.chains(), INTERNER.used_words());
+    // SAFETY: `copy` is not used again.
+    unsafe { libc::munmap(copy_base as *mut _, geometry.total_bytes()) };
+    let (ring, _) = map(&file, geometry, Some(shared.base))?;
+    ring.initialize(&trampolines::table());
+    shared.inode.store(inode_of(file.as_raw_fd())?, Relaxed);
+    shared.descriptor.store(file.into_raw_fd(), Relaxed);
+    Some(())
+}

@@ -1,0 +1,25 @@
+//! Linux on x86_64.
+
+mod memory;
+mod rules;
+mod trampolines;
+mod walk;
+
+pub use memory::{make_lane_writable, ring};
+pub use trampolines::call_through;
+pub use walk::Site;
+
+pub fn thread_id() -> u32 {
+    // SAFETY: `gettid` takes no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+pub fn monotonic_nanoseconds() -> u64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

@@ -1,0 +1,104 @@
+//! The 32 trampolines.
+//!
+//! They are assembly, so no optimizer can inline them or turn their call into a jump. Each loads its
+//! own number, so no linker can fold two into one. The ring publishes their addresses, so `strip`
+//! does not matter.
+
+use std::arch::naked_asm;
+use std::mem::{ManuallyDrop, MaybeUninit};
+
+use awaitscope_protocol::{TRAMPOLINES, TrampolineTable};
+
+type Callee = unsafe extern "C-unwind" fn(*mut ());
+type Trampoline = unsafe extern "C-unwind" fn(*mut (), Callee);
+
+/// The size of the six instructions below.
+const TRAMPOLINE_BYTES: u64 = 1 + 3 + 5 + 2 + 1 + 1;
+
+macro_rules! trampolines {
+    ($($name:ident = $slot:literal)*) => {
+        $(
+            #[unsafe(naked)]
+            unsafe extern "C-unwind" fn $name(argument: *mut (), callee: Callee) {
+                naked_asm!(
+                    ".cfi_startproc",
+                    "push rbp",
+                    ".cfi_def_cfa_offset 16",
+                    ".cfi_offset rbp, -16",
+                    "mov rbp, rsp",
+                    "mov eax, {slot}",
+                    "call rsi",
+                    "pop rbp",
+                    ".cfi_def_cfa_offset 8",
+                    ".cfi_restore rbp",
+                    "ret",
+                    ".cfi_endproc",
+                    slot = const $slot,
+                )
+            }
+        )*
+        static SLOTS: [Trampoline; TRAMPOLINES] = [$($name),*];
+    };
+}
+
+trampolines! {
+    slot_0 = 0 slot_1 = 1 slot_2 = 2 slot_3 = 3 slot_4 = 4 slot_5 = 5 slot_6 = 6 slot_7 = 7
+    slot_8 = 8 slot_9 = 9 slot_10 = 10 slot_11 = 11 slot_12 = 12 slot_13 = 13 slot_14 = 14
+    slot_15 = 15 slot_16 = 16 slot_17 = 17 slot_18 = 18 slot_19 = 19 slot_20 = 20 slot_21 = 21
+    slot_22 = 22 slot_23 = 23 slot_24 = 24 slot_25 = 25 slot_26 = 26 slot_27 = 27 slot_28 = 28
+    slot_29 = 29 slot_30 = 30 slot_31 = 31
+}
+
+pub fn table() -> TrampolineTable {
+    TrampolineTable::new(SLOTS.map(|slot| {
+        let start = slot as usize as u64;
+        start..start + TRAMPOLINE_BYTES
+    }))
+}
+
+struct Call<F, R> {
+    work: ManuallyDrop<F>,
+    result: MaybeUninit<R>,
+}
+
+/// # Safety
+///
+/// `call` points at a `Call<F, R>` whose work has not been taken.
+unsafe extern "C-unwind" fn callee<F: FnOnce() -> R, R>(call: *mut ()) {
+    // SAFETY: promised by the caller.
+    let call = unsafe { &mut *call.cast::<Call<F, R>>() };
+    // SAFETY: as above; nothing uses `work` afterwards.
+    let work = unsafe { ManuallyDrop::take(&mut call.work) };
+    call.result.write(work());
+}
+
+/// Runs `work` with the trampoline of `slot` on the stack. A panic passes through.
+#[inline(always)]
+pub fn call_through<F: FnOnce() -> R, R>(slot: u8, work: F) -> R {
+    let mut call = Call {
+        work: ManuallyDrop::new(work),
+        result: MaybeUninit::uninit(),
+    };
+    // SAFETY: a trampoline calls `callee` once with its argument, and if that returns, it has
+    // written the result.
+    unsafe {
+        SLOTS[usize::from(slot) % TRAMPOLINES]((&raw mut call).cast(), callee::<F, R>);
+        call.result.assume_init()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_range_is_one_whole_trampoline() {
+        assert!(table().is_distinct());
+        for (slot, range) in table().ranges().iter().enumerate() {
+            // SAFETY: the range is code of this program.
+            let code = unsafe { *(range.start as *const [u8; TRAMPOLINE_BYTES as usize]) };
+            let (push_rbp, ret) = (0x55, 0xc3);
+            assert_eq!((code[0], code[5], code[12]), (push_rbp, slot as u8, ret));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds out who is spawning.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrayvec::ArrayVec;
+use awaitscope_protocol::{ChainFlags, ChainId, Control, Keywords, MAX_CHAIN_FRAMES, Ring};
+
+use crate::dispatch::Dispatcher;
+use crate::intern::INTERNER;
+use crate::platform::{self, Site};
+use crate::thread::Thread;
+
+/// The frames of one spawner, leaf first.
+pub(crate) type Addresses = ArrayVec<u64, 512>;
+
+/// The first spawns walk their stacks even with no agent: they start the tasks that live longest,
+/// and no agent can ask in time.
+static START_UP_WALKS: AtomicU32 = AtomicU32::new(1024);
+
+/// The chain that a task spawned at `site` continues into.
+pub(crate) fn capture(thread: &Thread, site: &Site) -> ChainId {
+    let Some(ring) = platform::ring() else {
+        return ChainId::NONE;
+    };
+    let parent = thread.innermost(|running| running.map_or(ChainId::NONE, |d| callers_of(ring, d)));
+    if wants_stack(ring) {
+        return walk(ring, parent, site);
+    }
+    INTERNER.intern(ring, parent, partial(true), &[site.address()])
+}
+
+fn wants_stack(ring: Ring<'_>) -> bool {
+    let keywords = Control(ring.header().control.load(Relaxed)).keywords();
+    keywords.contains(Keywords::SPAWN_STACKS)
+        || START_UP_WALKS
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+            .is_ok()
+}
+
+#[inline(never)]
+fn walk(ring: Ring<'_>, parent: ChainId, site: &Site) -> ChainId {
+    let mut addresses = Addresses::new();
+    let whole = site.walk(&mut addresses);
+    INTERNER.intern(ring, parent, partial(!whole), &addresses)
+}
+
+/// What stands above the physical frames that `dispatcher` runs.
+fn callers_of(ring: Ring<'_>, dispatcher: &Dispatcher<'_>) -> ChainId {
+    if dispatcher.frames().nth(1).is_none() {
+        return dispatcher.origin();
+    }
+    let mut waiting = dispatcher.frames().skip(1).map(|frame| frame.address);
+    let addresses: Vec<u64> = waiting.by_ref().take(MAX_CHAIN_FRAMES).collect();
+    let cut = waiting.next().is_some();
+    INTERNER.intern(ring, dispatcher.origin(), partial(cut), &addresses)
+}
+
+fn partial(partial: bool) -> ChainFlags {
+    ChainFlags {
+        partial,
+        respawned: false,
+    }
+}

@@ -1,0 +1,192 @@
+//! What the SDK keeps for each thread: its dispatchers, its lane, and its watch on the lease.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use awaitscope_protocol::{Batch, Control, Keywords, Lane, LaneWriter, Ring};
+
+use crate::dispatch::Dispatcher;
+use crate::{platform, sync_point};
+
+/// An agent whose heartbeat stands still this long is taken for dead.
+const LEASE: Duration = Duration::from_secs(3);
+/// The clock is read once in this many records.
+const RECORDS_PER_LEASE_CHECK: u32 = 64;
+
+/// Stands in for the control word until the thread has tried to get a lane.
+static UNCLAIMED: AtomicU64 = AtomicU64::new(u64::MAX);
+/// Stands in for it when the thread has no lane.
+static NEVER: AtomicU64 = AtomicU64::new(Control::OFF.0);
+
+#[derive(Clone, Copy)]
+struct Claim {
+    ring: Ring<'static>,
+    lane: Lane<'static>,
+    thread_id: u32,
+}
+
+/// It has no destructor, so tasks can be dropped by other thread-local destructors.
+pub(crate) struct Thread {
+    /// The sampler reads this; the lane publishes its address.
+    pub innermost: Cell<*const Dispatcher<'static>>,
+    control: Cell<&'static AtomicU64>,
+    claim: Cell<Option<Claim>>,
+    lane_is_writable: Cell<bool>,
+    records: Cell<u32>,
+    last_heartbeat: Cell<Option<(u64, Instant)>>,
+}
+
+thread_local! {
+    static THREAD: Thread = const {
+        Thread {
+            innermost: Cell::new(std::ptr::null()),
+            control: Cell::new(&UNCLAIMED),
+            claim: Cell::new(None),
+            lane_is_writable: Cell::new(false),
+            records: Cell::new(0),
+            last_heartbeat: Cell::new(None),
+        }
+    };
+    static RELEASE_AT_EXIT: ReleaseAtExit = const { ReleaseAtExit };
+}
+
+struct ReleaseAtExit;
+
+impl Drop for ReleaseAtExit {
+    fn drop(&mut self) {
+        Thread::with(|thread| {
+            thread.control.set(&NEVER);
+            if let Some(claim) = thread.claim.take() {
+                claim.ring.release_lane(claim.thread_id, claim.lane);
+            }
+        });
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn with<R>(body: impl FnOnce(&Thread) -> R) -> R {
+        // `LocalKey::with` around `body` would put frames of its own into every spawner's stack.
+        let thread = THREAD.with(std::ptr::from_ref);
+        // SAFETY: a thread-local without a destructor lives as long as its thread, and `Thread`
+        // is not `Sync`, so the reference stays on this one.
+        body(unsafe { &*thread })
+    }
+
+    #[inline(always)]
+    pub fn innermost<R>(&self, body: impl FnOnce(Option<&Dispatcher<'_>>) -> R) -> R {
+        // SAFETY: a dispatcher takes itself off the list before its stack frame ends, and that
+        // frame is outside this call.
+        body(unsafe { self.innermost.get().as_ref() })
+    }
+
+    /// Writes what `fill` pushes, if an agent wants records. Without one this is a load and a branch.
+    #[inline(always)]
+    pub fn record(&self, fill: impl FnOnce(&mut Batch<'_>, Keywords)) {
+        if self.control.get().load(Relaxed) != Control::OFF.0 {
+            self.record_for_agent(fill);
+        }
+    }
+
+    #[inline(never)]
+    fn record_for_agent(&self, fill: impl FnOnce(&mut Batch<'_>, Keywords)) {
+        let Some((claim, control)) = self.lease() else {
+            return;
+        };
+        let fill = |batch: &mut Batch<'_>| fill(batch, control.keywords());
+        if claim.lane.control().synced.load(Relaxed) == control.0 || self.sync(claim, control) {
+            LaneWriter::write(claim.lane, fill);
+        } else {
+            LaneWriter::discard(claim.lane, fill);
+        }
+    }
+
+    /// Describes the thread's dispatchers anew.
+    pub fn resync(&self) {
+        if let Some(claim) = self.claim.get() {
+            claim.lane.control().synced.store(0, Release);
+            self.record(|_, _| {});
+        }
+    }
+
+    /// The child of a `fork` has a ring of its own, in which this thread has no lane yet.
+    #[cfg_attr(
+        not(all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable))),
+        expect(dead_code, reason = "no ring, so nothing to do at a fork")
+    )]
+    pub fn forget_lane(&self) {
+        self.control.set(&UNCLAIMED);
+        self.claim.set(None);
+        self.lane_is_writable.set(false);
+    }
+
+    /// The thread's lane and the control word, if that asks for records.
+    #[inline]
+    fn lease(&self) -> Option<(Claim, Control)> {
+        let claim = self.claim.get().or_else(|| self.claim_lane())?;
+        let control = Control(claim.ring.header().control.load(Relaxed));
+        self.records.set(self.records.get().wrapping_add(1));
+        if self.records.get().is_multiple_of(RECORDS_PER_LEASE_CHECK) {
+            self.check_lease(claim.ring, control);
+        }
+        let wanted = control.keywords().contains(Keywords::DISPATCH);
+        wanted.then_some((claim, control))
+    }
+
+    /// Runs with or without an agent: one that comes during a long poll finds the thread by its lane.
+    #[cold]
+    fn claim_lane(&self) -> Option<Claim> {
+        self.control.set(&NEVER);
+        let ring = platform::ring()?;
+        RELEASE_AT_EXIT.try_with(|_| ()).ok()?;
+        let thread_id = platform::thread_id();
+        let lane = ring.claim_lane(thread_id)?;
+        let innermost = self.innermost.as_ptr() as u64;
+        lane.control().innermost.store(innermost, Release);
+        self.control.set(&ring.header().control);
+        self.claim.set(Some(Claim {
+            ring,
+            lane,
+            thread_id,
+        }));
+        self.claim.get()
+    }
+
+    #[cold]
+    fn sync(&self, claim: Claim, control: Control) -> bool {
+        let Claim { lane, .. } = claim;
+        if !self.lane_is_writable.get() {
+            self.lane_is_writable
+                .set(platform::make_lane_writable(lane.index()));
+        }
+        // Wait for real room: a sync point that is dropped again at once only costs the app time.
+        if !self.lane_is_writable.get() || lane.free() < lane.capacity() / 4 {
+            return false;
+        }
+        let written = LaneWriter::write(lane, |batch| {
+            self.innermost(|innermost| {
+                sync_point::push_sync_point(batch, control.keywords(), claim.thread_id, innermost);
+            });
+        });
+        if written {
+            lane.control().synced.store(control.0, Release);
+        }
+        written
+    }
+
+    /// A counter and our own clock, so the agent's time namespace does not matter.
+    #[cold]
+    fn check_lease(&self, ring: Ring<'_>, control: Control) {
+        let heartbeat = ring.header().heartbeat.load(Relaxed);
+        match self.last_heartbeat.get() {
+            Some((last, since)) if last == heartbeat => {
+                if since.elapsed() > LEASE {
+                    ring.end_lease(control);
+                }
+            }
+            _ => self.last_heartbeat.set(Some((heartbeat, Instant::now()))),
+        }
+    }
+}

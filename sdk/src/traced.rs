@@ -1,0 +1,79 @@
+//! A future that is polled through a trampoline.
+
+use std::hint::black_box;
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use pin_project_lite::pin_project;
+
+use crate::context::Context;
+use crate::dispatch::Dispatcher;
+
+/// Wraps `future` so that profiles show it under the functions that called this one, whoever polls it.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() {
+/// let mut set = tokio::task::JoinSet::new();
+/// set.spawn(awaitscope_sdk::traced(async { 6 * 7 }));
+/// assert_eq!(set.join_all().await, [42]);
+/// # }
+/// ```
+#[inline(always)]
+pub fn traced<F: Future>(future: F) -> Traced<F> {
+    Traced {
+        context: Context::here(),
+        finished: false,
+        future: Some(future),
+    }
+}
+
+pin_project! {
+    /// The future that [`traced`] returns.
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless they are awaited or polled"]
+    pub struct Traced<F> {
+        context: Context,
+        finished: bool,
+        // `None` only while it is dropped.
+        #[pin]
+        future: Option<F>,
+    }
+
+    impl<F> PinnedDrop for Traced<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            // The destructors of a cancelled task are its work too.
+            if !*this.finished {
+                Dispatcher::enter(this.context, None, |dispatcher| {
+                    dispatcher.call(|| this.future.set(None));
+                });
+            }
+        }
+    }
+}
+
+impl<F: Future> Future for Traced<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let Some(future) = this.future.as_pin_mut() else {
+            return Poll::Pending;
+        };
+        // Through an opaque pointer the future is not inlined here, so it keeps its name in a
+        // binary that has symbols but no debug info.
+        let poll: fn(Pin<&mut F>, &mut task::Context<'_>) -> Poll<F::Output> = black_box(F::poll);
+        // Set first, so that a panic ends the context too.
+        *this.finished = true;
+        Dispatcher::enter(this.context, None, |dispatcher| {
+            let result = dispatcher.call(|| poll(future, cx));
+            if result.is_pending() {
+                *this.finished = false;
+                dispatcher.suspend();
+            }
+            result
+        })
+    }
+}
