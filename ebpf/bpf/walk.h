@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The state of a stack walk. src/abi.rs mirrors it.
+#pragma once
+
+#include "types.h"
+
+enum { MAX_FRAMES = 1024 };
+
+// DWARF's numbers.
+enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15, REGISTERS };
+
+// Why a walk ended.
+enum end {
+    END_NOT_YET,
+    END_ROOT,
+    END_EXITING,
+    END_EXECUTING,
+    END_KERNEL_WORKER,
+    END_NO_MAPPING,
+    END_NO_TABLE,
+    END_NO_RULE,
+    END_UNSUPPORTED_RULE,
+    END_LOST_REGISTER,
+    END_UNREADABLE,
+    END_BAD_FRAME,
+    END_TOO_DEEP,
+};
+
+enum walk_flag {
+    WALK_GUESSED = 1,      // some step followed a frame pointer
+    WALK_JUST_GUESSED = 2, // the last one did
+    WALK_CLONE_PARENT = 4, // the frame is inside a clone call, on the old stack
+    WALK_CLONE_CHILD = 8,  // or on the new one
+    WALK_FROM_STUB = 16,   // the first frame is one of .NET's stubs
+    WALK_LASTING = WALK_GUESSED | WALK_FROM_STUB,
+};
+
+struct walk {
+    // Inside an instruction: one byte before a return address.
+    u64 pc;
+    u64 registers[REGISTERS];
+    // A bit for each register whose value is known.
+    u16 known;
+    // A bit for each register that holds the address of its value, which is read only when needed.
+    u16 indirect;
+    u16 flags;
+    u16 end;
+};

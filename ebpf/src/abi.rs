@@ -1,0 +1,93 @@
+//! The structures of `bpf/maps.h` and `bpf/walk.h`.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const POOL_WORDS: u32 = 1 << 22;
+pub const MAX_FRAMES: usize = 1024;
+pub const PAGE_BYTES: usize = 4096;
+
+pub const PROCESS_SAMPLED: u32 = 1;
+pub const PROCESS_FOLLOWED: u32 = 2;
+
+pub const WALK_GUESSED: u16 = 1;
+pub const WALK_FROM_STUB: u16 = 16;
+
+pub const MESSAGE_SAMPLE: u32 = 0;
+pub const MESSAGE_WALK: u32 = 1;
+pub const MESSAGE_PAGE: u32 = 2;
+
+pub const EVIDENCE_IDLE: u16 = 1;
+pub const EVIDENCE_LANE: u16 = 2;
+pub const EVIDENCE_DISPATCH: u16 = 3;
+pub const EVIDENCE_HEAP: u16 = 4;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, IntoBytes, Immutable)]
+pub struct Process {
+    pub flags: u32,
+    pub serial: u32,
+    pub image: u64,
+    pub mappings: u32,
+    pub mapping_count: u32,
+    pub ring: u64,
+    pub lease: u64,
+}
+
+// SAFETY: integers without padding, which `IntoBytes` checks.
+unsafe impl aya::Pod for Process {}
+
+/// What the BPF programs have counted.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, IntoBytes, Immutable)]
+pub struct Counters {
+    /// Samples taken.
+    pub samples: u64,
+    /// Those of them that did not fit in the buffer.
+    pub samples_lost: u64,
+    /// Those of them whose walk was left to the agent.
+    pub stacks_copied: u64,
+    /// Child processes that did not fit in the table of watched processes.
+    pub children_refused: u64,
+    /// Time spent taking the samples.
+    pub nanoseconds: u64,
+}
+
+// SAFETY: integers without padding, which `IntoBytes` checks.
+unsafe impl aya::Pod for Counters {}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
+pub struct Envelope {
+    pub kind: u32,
+    pub cpu: u32,
+    pub time: u64,
+}
+
+/// What follows the envelope of a sample, up to its words.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
+pub struct SampleHeader {
+    pub image: u64,
+    pub process: u32,
+    pub thread: u32,
+    pub own_thread: u32,
+    pub serial: u32,
+    pub kernel_frames: u16,
+    pub user_frames: u16,
+    pub evidence_words: u16,
+    pub evidence: u16,
+    pub walk_flags: u16,
+    pub end: u16,
+    pub padding: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
+pub struct Walk {
+    pub pc: u64,
+    pub registers: [u64; 16],
+    pub known: u16,
+    pub indirect: u16,
+    pub flags: u16,
+    pub end: u16,
+}

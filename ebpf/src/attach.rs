@@ -1,0 +1,53 @@
+//! Connects the object's programs and its pool to the kernel.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use aya::Ebpf;
+use aya::maps::Map;
+use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+use memmap2::MmapOptions;
+
+use crate::timer::Timer;
+use crate::{Pool, SamplerError};
+
+fn program<'a>(programs: &'a mut Ebpf, name: &str) -> &'a mut Program {
+    programs.program_mut(name).expect("the object defines it")
+}
+
+/// A raw tracepoint needs neither tracefs nor kprobes.
+pub fn follow_forks(programs: &mut Ebpf) -> Result<(), ProgramError> {
+    let program: &mut RawTracePoint = program(programs, "follow_fork").try_into()?;
+    program.load()?;
+    program.attach("sched_process_fork").map(drop)
+}
+
+pub fn attach_to_timers(
+    programs: &mut Ebpf,
+    cpus: &[u32],
+    frequency: u32,
+) -> Result<Vec<Timer>, SamplerError> {
+    let loaded = <&mut PerfEvent>::try_from(program(programs, "take_sample"))
+        .and_then(|program| program.load().and_then(|()| program.fd()))
+        .map_err(SamplerError::at("load the sampler"))?;
+    let period = 1_000_000_000 / u64::from(frequency.max(1));
+    let timers = cpus
+        .iter()
+        .map(|&cpu| Timer::open(cpu, period, loaded.as_fd()));
+    timers
+        // That CPU has just gone offline.
+        .filter(|timer| {
+            timer.as_ref().err().and_then(io::Error::raw_os_error) != Some(libc::ENODEV)
+        })
+        .collect::<Result<_, _>>()
+        .map_err(SamplerError::at("open the CPU clock"))
+}
+
+pub fn map_pool(map: Map) -> io::Result<Pool> {
+    let Map::Array(array) = map else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let mut options = MmapOptions::new();
+    // SAFETY: the map has this size for good, and the BPF programs only read it.
+    Pool::with_shared(unsafe { options.len(Pool::SHARED_BYTES).map_mut(&array.fd().as_fd()) }?)
+}

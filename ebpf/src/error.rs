@@ -1,0 +1,94 @@
+//! Why sampling cannot start. Each message is one line, with the cause and the remedy.
+
+use std::error::Error;
+use std::io;
+
+/// See the module's description.
+#[derive(Debug, thiserror::Error)]
+pub enum SamplerError {
+    /// The machine is of another kind.
+    #[error("sampling is not available on {0}; run awaitscope on x86_64")]
+    Architecture(&'static str),
+    /// The named capabilities are missing.
+    #[error(
+        "sampling needs {0}, which this process lacks; run it with sudo, or grant CAP_BPF, CAP_PERFMON, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    )]
+    Privilege(&'static str),
+    /// The kernel refused although the capabilities are there.
+    #[error(
+        "the kernel did not permit this process to {0}; run it as root of the host, not of a user namespace, and allow bpf and perf_event_open in its seccomp and security profiles"
+    )]
+    Forbidden(&'static str),
+    /// The kernel does not describe its types.
+    #[error(
+        "this kernel has no BTF at /sys/kernel/btf/vmlinux; boot one built with CONFIG_DEBUG_INFO_BTF=y, as those of Debian 12 and Ubuntu 22.04 are, or mount /sys in the container"
+    )]
+    NoBtf,
+    /// The kernel of this release is too old.
+    #[error("Linux {0} has no bpf_loop; boot Linux 5.17 or later")]
+    OldKernel(String),
+    /// The kernel of this release has a known bug.
+    #[error(
+        "Linux {0} can lock up when BPF reads user memory; boot 6.1.36, 6.3.10 or later, or pass --allow-unsafe-kernel if your vendor has mended it"
+    )]
+    UnsafeKernel(String),
+    /// The kernel would drop most of the samples.
+    #[error(
+        "{wanted} Hz is above this kernel's limit of {limit} Hz; lower -F, or raise kernel.perf_event_max_sample_rate"
+    )]
+    Frequency {
+        /// What was asked for.
+        wanted: u32,
+        /// What the kernel allows.
+        limit: u32,
+    },
+    /// Anything else.
+    #[error("cannot {action}: {cause}; {remedy}")]
+    System {
+        /// What was tried.
+        action: &'static str,
+        /// What came of it.
+        cause: String,
+        /// What may help.
+        remedy: &'static str,
+    },
+}
+
+impl SamplerError {
+    /// For `map_err`.
+    pub(crate) fn at<E: Error + 'static>(action: &'static str) -> impl Fn(E) -> Self {
+        move |error| {
+            let chain = || std::iter::successors(Some(&error as &dyn Error), |&e| e.source());
+            let code = chain().find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error());
+            let text = chain().last().map_or_else(String::new, ToString::to_string);
+            // The verifier also refuses with EACCES, and gives its reason at the end of its log.
+            let log = error.to_string();
+            let verdict = log
+                .lines()
+                .skip(1)
+                .filter(|line| !is_verifier_total(line))
+                .last();
+            let remedy = match code {
+                Some(libc::EPERM | libc::EACCES) if verdict.is_none() => {
+                    return Self::Forbidden(action);
+                }
+                Some(libc::ENOSYS) => {
+                    "boot a kernel with CONFIG_BPF_SYSCALL and CONFIG_PERF_EVENTS"
+                }
+                Some(libc::EMFILE) => "raise the limit on open files with ulimit -n",
+                Some(libc::ENOMEM) => "raise the memory limit of this process",
+                _ => "please report this, with the output of uname -a",
+            };
+            Self::System {
+                action,
+                cause: verdict.map_or(text, str::to_owned),
+                remedy,
+            }
+        }
+    }
+}
+
+fn is_verifier_total(line: &str) -> bool {
+    let totals = ["processed ", "verification time", "stack depth"];
+    line.trim().is_empty() || totals.iter().any(|total| line.starts_with(total))
+}

@@ -1,0 +1,163 @@
+//! Runs the BPF program's unwinder in this process, on a copy of a stack. The JIT's code and
+//! unwind info are read from the live process; if that has ended, frame pointers stand in.
+
+use std::ffi::c_void;
+
+use crate::abi::{MAX_FRAMES, WALK_FROM_STUB, WALK_GUESSED, Walk};
+use crate::{End, MappingList, Pid, Pool};
+
+/// A walk that stopped at code without a table, and the stack memory that it needs to go on.
+#[derive(Clone, Debug)]
+pub struct UnfinishedWalk {
+    walk: Walk,
+    /// Addresses and bytes, rising. Pages that could not be read leave gaps.
+    pieces: Vec<(u64, Vec<u8>)>,
+}
+
+struct Context<'a> {
+    process: Pid,
+    pool: &'a Pool,
+    stack: &'a UnfinishedWalk,
+}
+
+#[repr(C)]
+struct Memory {
+    context: *const c_void,
+    pool_word: unsafe extern "C" fn(*const c_void, u32) -> u32,
+    stack_word: unsafe extern "C" fn(*const c_void, u64, &mut u64) -> bool,
+    process_bytes: unsafe extern "C" fn(*const c_void, u64, *mut c_void, u32) -> bool,
+}
+
+unsafe extern "C" {
+    fn awaitscope_walk(
+        memory: &Memory,
+        list: u32,
+        count: u32,
+        walk: &mut Walk,
+        frames: *mut u64,
+        room: u32,
+    ) -> u32;
+}
+
+/// # Safety
+///
+/// `context` points at a `Context`.
+unsafe extern "C" fn pool_word(context: *const c_void, index: u32) -> u32 {
+    // SAFETY: promised by the caller.
+    unsafe { &*context.cast::<Context<'_>>() }.pool.word(index)
+}
+
+/// # Safety
+///
+/// `context` points at a `Context`.
+unsafe extern "C" fn stack_word(context: *const c_void, address: u64, word: &mut u64) -> bool {
+    // SAFETY: promised by the caller.
+    let stack = unsafe { &*context.cast::<Context<'_>>() }.stack;
+    stack.word(address).map(|found| *word = found).is_some()
+}
+
+/// # Safety
+///
+/// `context` points at a `Context`, and `to` at room for `size` bytes.
+unsafe extern "C" fn process_bytes(
+    context: *const c_void,
+    address: u64,
+    to: *mut c_void,
+    size: u32,
+) -> bool {
+    let [local, remote] = [to, address as *mut c_void].map(|iov_base| libc::iovec {
+        iov_base,
+        iov_len: size as usize,
+    });
+    // SAFETY: promised by the caller. The kernel checks the remote range.
+    unsafe {
+        let Pid(process) = (*context.cast::<Context<'_>>()).process;
+        let read = libc::process_vm_readv(process as libc::pid_t, &local, 1, &remote, 1, 0);
+        if read != size as isize {
+            to.write_bytes(0, size as usize);
+        }
+        read == size as isize
+    }
+}
+
+impl UnfinishedWalk {
+    /// A walk from the instruction at `pc`. The registers are in the order of their DWARF numbers.
+    pub fn at(pc: u64, registers: [u64; 16]) -> Self {
+        Self::new(Walk {
+            pc,
+            registers,
+            known: u16::MAX,
+            indirect: 0,
+            flags: 0,
+            end: 0,
+        })
+    }
+
+    pub(crate) fn new(walk: Walk) -> Self {
+        let pieces = Vec::new();
+        Self { walk, pieces }
+    }
+
+    /// Adds stack memory above all that was added before.
+    pub fn add_memory(&mut self, address: u64, bytes: &[u8]) {
+        match self.pieces.last_mut() {
+            Some((start, piece)) if address.wrapping_sub(*start) == piece.len() as u64 => {
+                piece.extend_from_slice(bytes);
+            }
+            _ => self.pieces.push((address, bytes.to_vec())),
+        }
+    }
+
+    /// The address that the walk stands at.
+    pub fn address(&self) -> u64 {
+        self.walk.pc
+    }
+
+    /// Whether a step has followed a frame pointer.
+    pub fn guessed(&self) -> bool {
+        self.walk.flags & WALK_GUESSED != 0
+    }
+
+    pub(crate) fn began_in_stub(&self) -> bool {
+        self.walk.flags & WALK_FROM_STUB != 0
+    }
+
+    /// Appends to `frames` as far as the walk gets. After [`End::NoTable`] it can go on again.
+    pub fn resume(
+        &mut self,
+        process: Pid,
+        pool: &Pool,
+        mappings: &MappingList,
+        frames: &mut Vec<u64>,
+    ) -> End {
+        let mut walk = self.walk;
+        let context = Context {
+            process,
+            pool,
+            stack: self,
+        };
+        let memory = Memory {
+            context: (&raw const context).cast(),
+            pool_word,
+            stack_word,
+            process_bytes,
+        };
+        let (list, count) = mappings.index_and_count();
+        let mut found = [0; MAX_FRAMES];
+        let room = MAX_FRAMES.saturating_sub(frames.len()) as u32;
+        // SAFETY: `found` has room for that many frames, `context` outlives the call, and the
+        // unwinder reaches all other memory through the three functions, which check bounds.
+        let written =
+            unsafe { awaitscope_walk(&memory, list, count, &mut walk, found.as_mut_ptr(), room) };
+        frames.extend(&found[..written as usize]);
+        self.walk = walk;
+        End::from_number(walk.end)
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        self.pieces.iter().find_map(|(start, bytes)| {
+            let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
+            rest.first_chunk().copied().map(u64::from_ne_bytes)
+        })
+    }
+}

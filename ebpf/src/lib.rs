@@ -1,0 +1,33 @@
+//! Samples native stacks with a BPF program that unwinds them in the kernel.
+//!
+//! The caller says which processes to [`watch`](Sampler::watch), puts their unwind tables and
+//! mappings in the [`Pool`], and [`publish`](Sampler::publish)es them. A walk that meets code without
+//! a table comes with a copy of the stack, and [`Sample::finish`] goes on from there by the same rules.
+//!
+//! Needs Linux 5.17 or later with BTF, on x86_64.
+
+mod abi;
+mod attach;
+mod dotnet;
+mod encode;
+mod error;
+mod host_walk;
+mod messages;
+mod pool;
+mod preflight;
+mod sample;
+mod sampler;
+mod sideband;
+mod timer;
+
+pub use abi::Counters;
+pub use dotnet::{DotnetMaps, Epoch};
+pub use error::SamplerError;
+pub use host_walk::UnfinishedWalk;
+pub use pool::{CodeMapping, MappingList, Pool, Rules, Table};
+pub use sample::{End, Evidence, Image, Pid, Sample};
+pub use sampler::{Description, Event, Options, RingLocation, Sampler, Watch, now};
+pub use sideband::{Change, FileId, MappedFile, Notice};
+
+/// The compiled BPF programs.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../obj/sampler.x86_64.o");

@@ -1,0 +1,194 @@
+//! The memory that holds unwind tables and mapping lists.
+//!
+//! The kernel sees the first 16 MiB. What does not fit there goes to memory of the agent's own, and
+//! walks through it are finished in the agent: slower, but as whole.
+
+use std::io;
+use std::ops::Range;
+
+use awaitscope_symbolizer::unwind::UnwindTable;
+use memmap2::{MmapMut, MmapOptions};
+use range_alloc::RangeAllocator;
+use zerocopy::IntoBytes;
+
+use crate::abi::POOL_WORDS;
+use crate::encode;
+
+/// Indices 0 and 1 stand for [`Rules::NotReady`] and [`Rules::None`].
+const FIRST_WORD: u32 = 2;
+/// 1 GiB of address space, which takes memory as it is written.
+const OVERFLOW_WORDS: u32 = 1 << 28;
+const MAPPING_WORDS: usize = 6;
+/// The kinds of mapping in `bpf/tables.h`.
+const NATIVE: u32 = 0;
+const PRECOMPILED: u32 = 1;
+const JIT: u32 = 2;
+
+/// An unwind table in the pool.
+#[derive(Debug)]
+pub struct Table(Range<u32>);
+
+/// A process's executable mappings in the pool.
+#[derive(Debug, Default)]
+pub struct MappingList(Range<u32>);
+
+impl MappingList {
+    pub(crate) fn index_and_count(&self) -> (u32, u32) {
+        (self.0.start, (self.0.len() / MAPPING_WORDS) as u32)
+    }
+}
+
+/// How to unwind through a mapping.
+#[derive(Clone, Copy, Debug)]
+pub enum Rules<'a> {
+    /// Hand the walk to the agent.
+    NotReady,
+    /// Follow frame pointers.
+    None,
+    /// By this table.
+    Table(&'a Table),
+    /// It is precompiled .NET code: by this table, whose gaps are stubs.
+    Precompiled(&'a Table),
+    /// By the unwind info that the .NET JIT keeps beside its code.
+    Jit,
+}
+
+/// Executable memory of a process.
+#[derive(Clone, Debug)]
+pub struct CodeMapping<'a> {
+    /// Where it is.
+    pub addresses: Range<u64>,
+    /// Where its first byte is in its file.
+    pub file_offset: u64,
+    /// How to unwind through it.
+    pub rules: Rules<'a>,
+}
+
+#[derive(Debug)]
+struct Arena {
+    bytes: MmapMut,
+    free: RangeAllocator<u32>,
+}
+
+/// See the module's description.
+#[derive(Debug)]
+pub struct Pool {
+    arenas: [Arena; 2],
+    /// A running BPF program may still read what was just removed. The newer ones come first.
+    retired: [Vec<Range<u32>>; 2],
+}
+
+impl Pool {
+    pub(crate) const SHARED_BYTES: usize = POOL_WORDS as usize * 4;
+
+    /// A pool that no kernel reads.
+    pub fn private() -> io::Result<Self> {
+        Self::with_shared(MmapMut::map_anon(Self::SHARED_BYTES)?)
+    }
+
+    pub(crate) fn with_shared(shared: MmapMut) -> io::Result<Self> {
+        let overflow = MmapOptions::new()
+            .len(OVERFLOW_WORDS as usize * 4)
+            .no_reserve_swap()
+            .map_anon()?;
+        let arenas = [
+            (shared, FIRST_WORD..POOL_WORDS),
+            (overflow, POOL_WORDS..POOL_WORDS + OVERFLOW_WORDS),
+        ];
+        Ok(Self {
+            arenas: arenas.map(|(bytes, words)| Arena {
+                bytes,
+                free: RangeAllocator::new(words),
+            }),
+            retired: Default::default(),
+        })
+    }
+
+    /// Copies `table` in, unless even the agent's own part is full.
+    pub fn add_table(&mut self, table: &UnwindTable) -> Option<Table> {
+        self.add(&encode::table_words(table)).map(Table)
+    }
+
+    /// Copies in `mappings`, which rise and do not overlap. The list is empty if there is no room.
+    pub fn add_mappings<'a>(
+        &mut self,
+        mappings: impl IntoIterator<Item = CodeMapping<'a>>,
+    ) -> MappingList {
+        let mut entries: Vec<[u32; MAPPING_WORDS]> = Vec::new();
+        // The search compares addresses below 2^63, and the vsyscall page is above.
+        let searchable = |mapping: &CodeMapping<'_>| mapping.addresses.start < 1 << 63;
+        for mapping in mappings.into_iter().filter(searchable) {
+            let Range { start, end } = mapping.addresses;
+            let length = u32::try_from(end - start).unwrap_or(u32::MAX);
+            // Tables cover the first 4 GiB of a file.
+            let offset = u32::try_from(mapping.file_offset).ok();
+            let (offset, table, kind) = match (mapping.rules, offset) {
+                (Rules::NotReady, _) => (0, 0, NATIVE),
+                (Rules::Table(table), Some(offset)) => (offset, table.0.start, NATIVE),
+                (Rules::Precompiled(table), Some(offset)) => (offset, table.0.start, PRECOMPILED),
+                (Rules::Jit, _) => (0, 1, JIT),
+                _ => (0, 1, NATIVE),
+            };
+            entries.push([
+                start as u32,
+                (start >> 32) as u32,
+                length,
+                offset,
+                table,
+                kind,
+            ]);
+        }
+        MappingList(self.add(entries.as_flattened()).unwrap_or_default())
+    }
+
+    /// Frees `table`. No published list may still refer to it.
+    pub fn remove_table(&mut self, table: Table) {
+        self.retired[0].push(table.0);
+    }
+
+    /// Frees `list`, which is no longer published.
+    pub fn remove_mappings(&mut self, list: MappingList) {
+        self.retired[0].push(list.0);
+    }
+
+    /// Whether the part that the kernel sees is more than half full.
+    pub fn is_crowded(&self) -> bool {
+        self.arenas[0].free.total_available() < POOL_WORDS / 2
+    }
+
+    /// Makes the room of what was removed before the last call free again.
+    pub(crate) fn collect(&mut self) {
+        for range in self.retired[1].drain(..).filter(|range| !range.is_empty()) {
+            let (arena, _) = Self::place(range.start);
+            self.arenas[arena].free.free_range(range);
+        }
+        self.retired.swap(0, 1);
+    }
+
+    pub(crate) fn word(&self, index: u32) -> u32 {
+        let (arena, at) = Self::place(index);
+        let bytes = self.arenas[arena].bytes.get(at..);
+        bytes
+            .and_then(<[u8]>::first_chunk)
+            .map_or(0, |word| u32::from_ne_bytes(*word))
+    }
+
+    fn add(&mut self, words: &[u32]) -> Option<Range<u32>> {
+        let length = u32::try_from(words.len())
+            .ok()
+            .filter(|&length| length > 0)?;
+        let mut arenas = self.arenas.iter_mut();
+        let range = arenas.find_map(|arena| arena.free.allocate_range(length).ok())?;
+        let (arena, at) = Self::place(range.start);
+        self.arenas[arena].bytes[at..][..words.len() * 4].copy_from_slice(words.as_bytes());
+        Some(range)
+    }
+
+    /// The arena of a word, and its byte offset there.
+    fn place(index: u32) -> (usize, usize) {
+        match index.checked_sub(POOL_WORDS) {
+            None => (0, index as usize * 4),
+            Some(beyond) => (1, beyond as usize * 4),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! One CPU's clock event. It runs the BPF program, and its buffer gets the kernel's notices.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+use perf_event_open_sys::{ioctls, perf_event_open};
+use zerocopy::FromBytes;
+
+/// A power of two. A starting process takes about 1 KiB of it.
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[repr(C)]
+#[derive(FromBytes)]
+struct RecordHeader {
+    kind: u32,
+    flags: u16,
+    size: u16,
+}
+
+#[derive(Debug)]
+pub struct Timer {
+    event: OwnedFd,
+    /// A page of positions, then the buffer.
+    memory: MmapRaw,
+}
+
+impl Timer {
+    /// Opens the event, switched off.
+    pub fn open(cpu: u32, period_nanoseconds: u64, program: BorrowedFd<'_>) -> io::Result<Self> {
+        let mut attributes = attributes(period_nanoseconds);
+        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes are valid and state their size; the new descriptor has no other owner.
+        let event = unsafe {
+            let opened = perf_event_open(&mut attributes, -1, cpu as i32, -1, flags);
+            OwnedFd::from_raw_fd(checked(opened)?)
+        };
+        // SAFETY: both descriptors are open, and the call takes no pointer.
+        checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
+        let length = rustix::param::page_size() + BUFFER_BYTES;
+        let memory = MmapOptions::new().len(length).map_raw(&event)?;
+        Ok(Self { event, memory })
+    }
+
+    pub fn switch(&self, on: bool) -> io::Result<()> {
+        let request = if on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        checked(unsafe { request(self.event.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Passes the type, flags and body of each new record to `take`.
+    pub fn read_records(&mut self, copy: &mut Vec<u8>, mut take: impl FnMut(u32, u16, &[u8])) {
+        self.copy_out(copy);
+        let mut rest = &copy[..];
+        while let Ok((header, after)) = RecordHeader::read_from_prefix(rest)
+            && let Some(length) = usize::from(header.size).checked_sub(size_of::<RecordHeader>())
+            && let Some((body, after)) = after.split_at_checked(length)
+        {
+            take(header.kind, header.flags, body);
+            rest = after;
+        }
+    }
+
+    fn copy_out(&mut self, copy: &mut Vec<u8>) {
+        copy.clear();
+        let page = self.memory.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the mapping starts with this page, and the kernel uses both words atomically.
+        let (head, tail) = unsafe {
+            (
+                AtomicU64::from_ptr(&raw mut (*page).data_head),
+                AtomicU64::from_ptr(&raw mut (*page).data_tail),
+            )
+        };
+        let (end, mut position) = (head.load(Acquire), tail.load(Acquire));
+        while position < end {
+            let at = position as usize % BUFFER_BYTES;
+            let length = ((end - position) as usize).min(BUFFER_BYTES - at);
+            let offset = self.memory.len() - BUFFER_BYTES + at;
+            // SAFETY: the range is inside the buffer, and the kernel leaves it alone until the tail moves.
+            copy.extend(unsafe {
+                std::slice::from_raw_parts(self.memory.as_ptr().add(offset), length)
+            });
+            position += length as u64;
+        }
+        tail.store(end, Release);
+    }
+}
+
+impl AsFd for Timer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+fn attributes(period_nanoseconds: u64) -> perf_event_attr {
+    // The clock, because virtual machines often have no cycle counter.
+    let mut attributes = perf_event_attr {
+        type_: perf::PERF_TYPE_SOFTWARE,
+        size: size_of::<perf_event_attr>() as u32,
+        config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
+        sample_type: perf::PERF_SAMPLE_TIME.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
+    attributes.sample_period = period_nanoseconds;
+    attributes.wakeup_watermark = BUFFER_BYTES as u32 / 4;
+    attributes.set_watermark(1);
+    attributes.set_disabled(1);
+    attributes.set_exclude_idle(1);
+    attributes.set_use_clockid(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_task(1);
+    attributes
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
