@@ -1,0 +1,1 @@
+System.Console.WriteLine(System.Environment.Version.Major);
