@@ -1,0 +1,138 @@
+//! Holds the lease on an app's ring, and joins samples with what is in it.
+//!
+//! A second agent gets no lease. The sampler then reads the dispatchers from the app's memory.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use awaitscope_ebpf::{Evidence as Seen, RingLocation};
+use awaitscope_protocol::{ChainId, Control, Keywords, Ring, TrampolineTable};
+use awaitscope_stitch::{Evidence, LogicalStack, Loss, Physical, Snapshot, join};
+
+use super::lanes::Lanes;
+use super::ring_file::RingFile;
+use crate::stats::RingLosses;
+
+/// Each lease makes every thread of the app write a sync point.
+const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
+
+pub struct AppRing {
+    file: RingFile,
+    trampolines: TrampolineTable,
+    lease: Option<(Control, Lanes)>,
+    last_try: Instant,
+    losses_before: RingLosses,
+}
+
+impl AppRing {
+    pub fn new(file: RingFile) -> Result<Self> {
+        let trampolines = file.ring().trampolines();
+        ensure!(
+            trampolines.is_distinct(),
+            "its trampolines overlap; link it without folding identical code"
+        );
+        let mut attached = Self {
+            losses_before: losses(file.ring()),
+            file,
+            trampolines,
+            lease: None,
+            last_try: Instant::now(),
+        };
+        attached.try_lease();
+        Ok(attached)
+    }
+
+    fn try_lease(&mut self) -> bool {
+        self.last_try = Instant::now();
+        let ring = self.file.ring();
+        self.lease = self.file.try_lock().then(|| {
+            let lanes = Lanes::at_heads(ring);
+            (
+                ring.lease(Keywords::DISPATCH | Keywords::SPAWN_STACKS),
+                lanes,
+            )
+        });
+        self.lease.is_some()
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.file.inode
+    }
+
+    pub fn location(&self) -> RingLocation {
+        RingLocation {
+            address: self.file.address,
+            lease: self.lease.as_ref().map_or(0, |(control, _)| control.0),
+        }
+    }
+
+    /// Call before the sampler is drained.
+    pub fn before_samples(&mut self) {
+        if let Some((_, lanes)) = &mut self.lease {
+            lanes.note_heads(self.file.ring());
+        }
+    }
+
+    /// Makes room in the lanes. Returns the largest share of one that was full.
+    pub fn after_samples(&mut self) -> f64 {
+        let lanes = self.lease.as_mut();
+        lanes.map_or(0.0, |(_, lanes)| lanes.catch_up(self.file.ring()))
+    }
+
+    /// Keeps the lease alive, or gets a new one. Returns whether the location has changed.
+    pub fn renew(&mut self) -> bool {
+        let lease = self.lease.as_ref();
+        let holds = lease
+            .is_some_and(|(control, lanes)| self.file.ring().renew(*control) && !lanes.confused);
+        !holds && self.last_try.elapsed() > TIME_BETWEEN_LEASES && self.try_lease()
+    }
+
+    pub fn join(&mut self, sample: Physical<'_>, seen: &Seen) -> LogicalStack {
+        let ring = self.file.ring();
+        let evidence = match *seen {
+            Seen::None | Seen::Heap(_) => Evidence::Missing(Loss::NoLane),
+            Seen::Idle => Evidence::Missing(Loss::DepthMismatch),
+            Seen::Lane { index, head } => (self.lease.as_mut().zip(ring.lane(index)))
+                .and_then(|((_, lanes), lane)| lanes.thread_at(lane, head))
+                .map_or(Evidence::Missing(Loss::NoRecords), Evidence::Records),
+            Seen::Dispatcher {
+                origin,
+                depth,
+                ref chain,
+                cut,
+            } => Evidence::Snapshot(Snapshot {
+                depth,
+                origin: ChainId(origin),
+                frames: chain,
+                cut,
+            }),
+        };
+        join(sample, &self.trampolines, evidence, ring.chains())
+    }
+
+    /// Adds what the app has lost since the attach.
+    pub fn count_losses(&self, total: &mut RingLosses) {
+        total.add_between(self.losses_before, losses(self.file.ring()));
+    }
+}
+
+impl Drop for AppRing {
+    fn drop(&mut self) {
+        if let Some((control, _)) = self.lease {
+            self.file.ring().end_lease(control);
+            self.file.free_lanes();
+        }
+    }
+}
+
+fn losses(ring: Ring<'_>) -> RingLosses {
+    let dropped = ring
+        .used_lanes()
+        .map(|lane| lane.control().dropped.load(Relaxed));
+    RingLosses {
+        records_dropped: dropped.fold(0, u64::saturating_add),
+        threads_refused: ring.header().threads_refused.load(Relaxed),
+        chains_refused: ring.header().chains_refused.load(Relaxed),
+    }
+}

@@ -1,0 +1,148 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::output::Destination;
+
+/// Shows which async caller caused the CPU time.
+#[derive(Debug, Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Sample running processes, or a command, and write a profile
+    Record(Record),
+    /// Turn a perf.data, with the nettrace of a .NET process, into a profile
+    Report(Report),
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("target").args(["pids", "command"]).required(true).multiple(true))]
+pub struct Record {
+    /// Record this process; may be repeated
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pids: Vec<u32>,
+
+    /// Stop after this long, such as 30, 0.5 or 2m [default: at Ctrl-C or the target's exit]
+    #[arg(short, long, value_name = "SECONDS", value_parser = duration)]
+    pub duration: Option<Duration>,
+
+    /// Samples per second of CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    pub frequency: u32,
+
+    #[command(flatten)]
+    pub results: Results,
+
+    /// Load a hook into .NET 11 that sends its async records promptly; it cannot be unloaded
+    #[arg(long)]
+    pub bridge: bool,
+
+    /// Hold the command's .NET runtimes at their start until they are traced. One that starts after
+    /// awaitscope has ended waits for ever
+    #[arg(long, requires = "command")]
+    pub suspend: bool,
+
+    /// Run even on a kernel that can lock up when BPF reads user memory
+    #[arg(long)]
+    pub allow_unsafe_kernel: bool,
+
+    /// Run this command and record it with all its children
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Report {
+    /// A perf.data and any nettraces, in any order. Binaries and PDBs may lie beside them
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub results: Results,
+}
+
+/// What is measured, and where it is written.
+#[derive(Debug, Args)]
+pub struct Results {
+    /// What to measure
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+
+    #[command(flatten)]
+    pub view: View,
+
+    /// Write the counts of samples and of all that was lost to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+
+    /// Write a .svg, .folded or .pb.gz file; may be repeated [default: awaitscope.svg]
+    #[arg(short, long = "output", value_name = "FILE")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(Destination::new))]
+    pub outputs: Vec<Destination>,
+}
+
+/// How stacks are shown.
+#[derive(Clone, Copy, Debug, Default, Args)]
+pub struct View {
+    /// Which callers to show
+    #[arg(long, value_enum, default_value_t)]
+    pub stacks: Stacks,
+
+    /// Tell the lines of a function apart, and append (file:line) to each frame
+    #[arg(long)]
+    pub lines: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// Time on a CPU
+    #[default]
+    Cpu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Stacks {
+    /// The async callers, without the executor's frames
+    #[default]
+    Logical,
+    /// What is on the thread's stack
+    Physical,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a number of seconds above 0, or a time such as 500ms or 2m")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn durations_are_seconds_unless_they_have_a_unit() {
+        let milliseconds = |text| super::duration(text).ok().map(|time| time.as_millis());
+        assert_eq!(
+            ["30", "0.5", "30s", "2m", "500ms"].map(milliseconds),
+            [30_000, 500, 30_000, 120_000, 500].map(Some)
+        );
+        assert_eq!(
+            ["0", "-1", "inf", "NaN", "soon", ""].map(milliseconds),
+            [None; 6]
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! .NET processes, as the capture thread sees them.
+//!
+//! **Strategy.** A process that maps a runtime gets a diagnostics session, whose events tell of its
+//! code. They come late, so each sample waits for them with a copy of what was mapped at its frames.
+//! Then it is joined: on .NET 8 to 10 with what the sampler read from the heap, from 11 on with the
+//! async profiler's records.
+//!
+//! **Assumptions.** Events reach the agent within 400 ms.
+//!
+//! **Gaps.** Without a session, JIT code has no names and no sample has callers.
+
+mod heap;
+mod places;
+mod recognition;
+mod runtime;
+mod sample;
+pub mod session;
+
+use std::time::{Duration, Instant};
+
+use awaitscope_ebpf::{DotnetMaps, Pid, now};
+use rustc_hash::FxHashMap;
+
+pub use self::places::Places;
+pub use self::recognition::{Recognition, is_assembly, is_code_heap};
+use self::runtime::Runtime;
+pub use self::sample::{Done, Waiting};
+use self::session::Sessions;
+use crate::cli::Stacks;
+use crate::naming::Message;
+use crate::stats::DotnetCounts;
+
+/// A large app's rundown takes about a second. One that hangs must not hold up the recording.
+const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(5);
+
+/// Samples, and what the naming thread must be told before and after them.
+#[derive(Default)]
+pub struct Output {
+    pub before: Vec<Message>,
+    pub samples: Vec<Done>,
+    pub after: Vec<Message>,
+    /// Of the runtimes that have ended.
+    pub counts: DotnetCounts,
+}
+
+/// All runtimes of a capture.
+pub struct Runtimes {
+    stacks: Stacks,
+    maps: DotnetMaps,
+    sessions: Sessions,
+    running: FxHashMap<Pid, Runtime>,
+    /// Their programs have ended, but their last events may still come.
+    retired: Vec<Runtime>,
+    output: Output,
+}
+
+impl Runtimes {
+    pub fn new(maps: DotnetMaps, stacks: Stacks, sessions: Sessions) -> Self {
+        Self {
+            stacks,
+            maps,
+            sessions,
+            running: FxHashMap::default(),
+            retired: Vec::new(),
+            output: Output::default(),
+        }
+    }
+
+    /// Whether `pid` runs .NET. From the first time that it does, its runtime is followed.
+    pub fn add_if_found(&mut self, pid: Pid, recognition: &mut Recognition) -> bool {
+        let Some(deployment) = recognition.deployment(pid) else {
+            return false;
+        };
+        let start = || Runtime::new(pid, deployment, self.stacks, self.sessions.start(pid));
+        self.running.entry(pid).or_insert_with(start);
+        true
+    }
+
+    /// `pid` has ended, or runs another program.
+    pub fn remove(&mut self, pid: Pid) {
+        if let Some(mut runtime) = self.running.remove(&pid) {
+            runtime.retire(&mut self.maps);
+            self.retired.push(runtime);
+        }
+    }
+
+    /// Waits for what the first samples need. Returns whether there is any runtime.
+    pub fn prepare(&mut self) -> bool {
+        let began = Instant::now();
+        while !self.running.values().all(Runtime::is_ready) && began.elapsed() < LONGEST_PREPARATION
+        {
+            std::thread::sleep(POLL);
+            self.advance();
+        }
+        !self.running.is_empty()
+    }
+
+    /// Takes a sample of a process that was [found](Self::add_if_found).
+    pub fn push(&mut self, sample: Waiting) {
+        let runtime = self.running.get_mut(&sample.sample.process);
+        runtime
+            .expect("the caller has checked")
+            .push(sample, &mut self.maps);
+    }
+
+    /// The samples that need wait no longer.
+    pub fn tick(&mut self) -> Output {
+        self.advance();
+        std::mem::take(&mut self.output)
+    }
+
+    /// Ends the sessions. Returns all samples that are left.
+    pub fn finish(&mut self) -> Output {
+        self.running
+            .values_mut()
+            .for_each(|runtime| runtime.session.stop());
+        // The sessions bound this wait.
+        while !self.retired.is_empty()
+            || !self
+                .running
+                .values()
+                .all(|runtime| runtime.session.has_ended())
+        {
+            std::thread::sleep(POLL);
+            self.advance();
+        }
+        for (_, runtime) in self.running.drain() {
+            runtime.finish(&mut self.maps, &mut self.output);
+        }
+        std::mem::take(&mut self.output)
+    }
+
+    fn advance(&mut self) {
+        let now = now();
+        for runtime in self.running.values_mut().chain(&mut self.retired) {
+            runtime.advance(now, &mut self.maps, &mut self.output);
+        }
+        for runtime in self
+            .retired
+            .extract_if(.., |runtime| runtime.session.has_ended())
+        {
+            runtime.finish(&mut self.maps, &mut self.output);
+        }
+    }
+}

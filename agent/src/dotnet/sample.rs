@@ -1,0 +1,133 @@
+//! A sample of a .NET process, between its arrival and its join.
+
+use std::sync::Arc;
+
+use awaitscope_dotnet::assembly::MethodToken;
+use awaitscope_dotnet::async_profiler;
+use awaitscope_dotnet::code::CodeMap;
+use awaitscope_dotnet::heap::{self, HeapSample};
+use awaitscope_ebpf::{End, Evidence, Sample};
+use awaitscope_stitch::{Context, LogicalStack, Physical};
+
+use super::places::Places;
+use crate::naming::{LoadedModule, Managed, Place};
+use crate::profile::ProcessLabel;
+
+/// A sample, with what was mapped at its frames when it was taken.
+pub struct Waiting {
+    pub process: ProcessLabel,
+    pub sample: Sample,
+    /// By frame.
+    pub places: Vec<Place>,
+    /// By frame: it is in an ELF file or the vDSO.
+    pub native: Vec<bool>,
+}
+
+/// A sample that is ready to be counted and named.
+pub struct Done {
+    pub process: ProcessLabel,
+    pub stack: LogicalStack<Place>,
+    pub kernel: Vec<u64>,
+    pub end: End,
+    /// Why its context is lost or its callers are cut short, if the stack does not say.
+    pub reason: Option<&'static str>,
+}
+
+impl Waiting {
+    /// Roughly, in words.
+    pub fn size(&self) -> usize {
+        let Sample { user, kernel, .. } = &self.sample;
+        32 + 5 * user.len() + kernel.len() + self.for_heap().evidence.len()
+    }
+
+    pub fn for_heap(&self) -> HeapSample<'_> {
+        HeapSample {
+            time: self.sample.time,
+            frames: &self.sample.user,
+            native: &self.native,
+            whole: self.sample.end.is_whole(),
+            evidence: match &self.sample.evidence {
+                Evidence::Heap(words) => words,
+                _ => &[],
+            },
+        }
+    }
+
+    pub fn for_records(self) -> async_profiler::Sample<Self> {
+        async_profiler::Sample {
+            thread: self.sample.own_thread.into(),
+            time: self.sample.time,
+            frames: self.sample.user.clone(),
+            whole: self.sample.end.is_whole(),
+            tag: self,
+        }
+    }
+
+    pub fn unjoined(self, code: &CodeMap, places: &mut Places) -> Done {
+        let physical = Physical {
+            frames: &self.sample.user,
+            whole: self.sample.end.is_whole(),
+            guessed: self.sample.guessed,
+        };
+        let stack = physical
+            .unjoined(Context::None)
+            .map(|address| self.place(address, code, places));
+        self.done(stack, None)
+    }
+
+    pub fn joined_by_heap(self, joined: heap::Joined, code: &CodeMap, places: &mut Places) -> Done {
+        let stack = joined.stack.map(|place| match place {
+            heap::Place::Code(address) => self.place(address, code, places),
+            heap::Place::Method(method) => {
+                let module = code.module(method.module).expect("its assembly was opened");
+                let module = LoadedModule(Arc::clone(module));
+                places.of(Managed::Method(
+                    module,
+                    MethodToken(method.token),
+                    method.state,
+                ))
+            }
+        });
+        self.done(stack, joined.shortfall.map(heap::Shortfall::name))
+    }
+
+    pub fn joined_by_records(joined: async_profiler::Joined<Self>, places: &mut Places) -> Done {
+        let async_profiler::Joined { tag, stack, reason } = joined;
+        let stack = stack.map(|frame| {
+            let mapped = tag.mapped(frame.address);
+            places.recorded(frame, mapped)
+        });
+        tag.done(stack, reason.map(async_profiler::Reason::name))
+    }
+
+    fn mapped(&self, address: u64) -> Place {
+        let frame = self
+            .sample
+            .user
+            .iter()
+            .position(|&sampled| sampled == address);
+        match frame {
+            Some(0) if self.sample.in_stub => Place::Stub,
+            Some(frame) => self.places[frame],
+            None => Place::Anonymous(address),
+        }
+    }
+
+    fn place(&self, address: u64, code: &CodeMap, places: &mut Places) -> Place {
+        places.sampled(
+            address,
+            code.at(address, self.sample.time),
+            self.mapped(address),
+        )
+    }
+
+    fn done(self, stack: LogicalStack<Place>, reason: Option<&'static str>) -> Done {
+        Done {
+            process: self.process,
+            stack,
+            kernel: self.sample.kernel,
+            end: self.sample.end,
+            reason,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The `awaitscope` command.
+
+mod capture;
+mod cli;
+mod console;
+mod dotnet;
+mod naming;
+mod output;
+mod profile;
+mod record;
+mod report;
+mod shrunken_files;
+mod stats;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    shrunken_files::read_as_zeros();
+    let result = match command {
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        console::say(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,147 @@
+//! Names the code of one module. Its symbols and DWARF are loaded at its first sample.
+
+use std::cell::OnceCell;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use awaitscope_dotnet::assembly::Bytes;
+use awaitscope_dotnet::symbols::Symbols;
+use awaitscope_stitch::Role;
+use awaitscope_symbolizer::{Binary, FileOffset, FunctionName, SourceFrame, Symbolizer};
+
+use super::managed;
+use crate::profile::{Frame, Kind};
+use crate::target::Root;
+
+pub struct ModuleFile {
+    path: PathBuf,
+    shown_path: Arc<str>,
+    binary: Option<Arc<Binary>>,
+    /// The mapped file, if it has precompiled .NET code.
+    managed: Option<Bytes>,
+    root: Arc<Root>,
+}
+
+impl ModuleFile {
+    pub fn new(path: &Path, binary: Option<Arc<Binary>>, root: Arc<Root>) -> Self {
+        let bytes = path.as_os_str().as_bytes();
+        let path = bytes.strip_suffix(b" (deleted)").unwrap_or(bytes);
+        let path = PathBuf::from(std::ffi::OsStr::from_bytes(path));
+        Self {
+            shown_path: path.to_string_lossy().into(),
+            path,
+            binary,
+            managed: None,
+            root,
+        }
+    }
+
+    /// An assembly, a composite image or a single-file app.
+    pub fn managed(path: &Path, bytes: Bytes, root: Arc<Root>) -> Self {
+        Self {
+            managed: Some(bytes),
+            ..Self::new(path, None, root)
+        }
+    }
+
+    /// A recording does not say which files are .NET's.
+    fn may_be_managed(&self, offset: FileOffset) -> bool {
+        match &self.binary {
+            Some(binary) => binary.address_of(offset).is_none(),
+            None => self.managed.is_some() || self.path.extension() == Some("dll".as_ref()),
+        }
+    }
+
+    fn symbols(&self) -> Symbols<Arc<Root>> {
+        let symbols = Symbols::new(Arc::clone(&self.root));
+        match self.managed.clone() {
+            Some(bytes) => symbols.with_file(&self.path, bytes),
+            None => symbols,
+        }
+        .with_executable(&self.path)
+    }
+}
+
+pub struct ModuleNames {
+    file: ModuleFile,
+    symbolizer: OnceCell<Symbolizer>,
+    symbols: Option<Symbols<Arc<Root>>>,
+}
+
+impl ModuleNames {
+    pub fn new(file: ModuleFile) -> Self {
+        Self {
+            file,
+            symbolizer: OnceCell::new(),
+            symbols: None,
+        }
+    }
+
+    /// The frame at `offset`, if that is precompiled .NET code.
+    pub fn managed_frame(&mut self, offset: FileOffset) -> Option<(Frame, Role)> {
+        if !self.file.may_be_managed(offset) {
+            return None;
+        }
+        let symbols = self.symbols.get_or_insert_with(|| self.file.symbols());
+        let found = symbols.mapped(&self.file.path, offset.0)?;
+        Some(managed::shown(
+            found,
+            Some(Arc::clone(&self.file.shown_path)),
+        ))
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.symbols.iter().flat_map(managed::problems)
+    }
+
+    fn symbolizer(&self) -> Option<&Symbolizer> {
+        let ModuleFile {
+            path, binary, root, ..
+        } = &self.file;
+        let binary = binary.as_ref()?;
+        Some(
+            self.symbolizer
+                .get_or_init(|| Symbolizer::new(Arc::clone(binary), path, &**root)),
+        )
+    }
+
+    /// The native frames at `offset`, outermost first; at least one.
+    pub fn frames(&self, offset: FileOffset, suspended: bool) -> Vec<Frame> {
+        let symbolizer = self.symbolizer();
+        let mut found = symbolizer
+            .map(|names| names.frames(offset))
+            .unwrap_or_default();
+        found.reverse();
+        // What was inlined at a function's first instruction has not been called yet.
+        if found.is_empty()
+            || suspended && symbolizer.is_some_and(|names| names.starts_function(offset))
+        {
+            found.resize_with(1, SourceFrame::default);
+        }
+        found
+            .into_iter()
+            .map(|source| self.frame(source, offset))
+            .collect()
+    }
+
+    fn frame(&self, source: SourceFrame, FileOffset(offset): FileOffset) -> Frame {
+        let name = source.symbol.as_deref().map(FunctionName::demangle);
+        let name = name
+            .filter(|name| !name.text.is_empty())
+            .unwrap_or_else(|| {
+                let file = self.file.shown_path.rsplit('/').next().unwrap_or_default();
+                // Brackets are for frames that are not code.
+                let text = format!("{}+{offset:#x}", file.trim_matches(['[', ']']));
+                FunctionName { text, closures: 0 }
+            });
+        Frame {
+            name: name.text.into(),
+            closures: name.closures,
+            kind: Kind::Native,
+            module: Some(Arc::clone(&self.file.shown_path)),
+            file: source.file.map(Into::into),
+            line: source.line,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `awaitscope record`.
+
+mod command;
+mod stop;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use awaitscope_ebpf::{Options, Pid, Sampler};
+
+use self::command::Launched;
+use self::stop::Stop;
+use crate::capture::Capture;
+use crate::cli::{Record, Stacks};
+use crate::dotnet::session::{Records, SessionThread};
+use crate::naming::Naming;
+use crate::output::Outputs;
+use crate::profile::About;
+use crate::{console, target};
+
+pub fn run(arguments: &Record) -> Result<ExitCode> {
+    let results = &arguments.results;
+    // All that can be refused is, before anything is recorded or run.
+    let mut pids: Vec<_> = arguments.pids.iter().copied().map(Pid).collect();
+    pids.sort();
+    pids.dedup();
+    let mut exits = pids
+        .iter()
+        .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
+        .collect::<Result<Vec<_>>>()?;
+    let sampler = Sampler::load(&Options {
+        frequency: arguments.frequency,
+        allow_unsafe_kernel: arguments.allow_unsafe_kernel,
+    })?;
+    let mut stop = Stop::on_signals()?;
+    let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
+    let naming = Naming::start(results.view)?;
+    let mut sessions = SessionThread::start(match results.view.stacks {
+        Stacks::Physical => Records::Unwanted,
+        Stacks::Logical if arguments.bridge => Records::Bridge,
+        Stacks::Logical => Records::Socket,
+    })?;
+    let port = arguments.suspend.then(|| sessions.suspend_runtimes());
+    let port = port.transpose()?;
+    let mut capture = Capture::new(sampler, results.view.stacks, sessions.sessions())?;
+    let title = describe_targets(&pids, arguments);
+
+    capture.attach(&pids)?;
+    let mut launched = None;
+    if let Some((program, rest)) = arguments.command.split_first() {
+        sessions.expect_children();
+        capture.follow_children(command::find_program(program).as_deref())?;
+        let command = launched.insert(Launched::start(program, rest, port)?);
+        exits.push((command.exit_handle()?, None));
+    }
+    let (start, started) = (SystemTime::now(), Instant::now());
+    console::say(format_args!(
+        "Recording {title} at {} Hz. Ctrl-C stops.",
+        arguments.frequency
+    ));
+    stop.arm(exits, arguments.duration);
+    while !stop.is_due() {
+        capture.wait(stop.time_left(), &stop.handles());
+        naming.send(capture.tick());
+        let seconds = started.elapsed().as_secs();
+        console::show_progress(format!("{seconds} s: {}", capture.stats().summary()));
+    }
+
+    let duration = started.elapsed();
+    let (last, mut stats) = capture.finish();
+    (stats.frequency, stats.seconds) = (arguments.frequency, duration.as_secs_f64());
+    naming.send(last);
+    console::end_progress();
+    let about = About {
+        title: format!("CPU time of {title}"),
+        summary: format!("{:.1} s: {}", stats.seconds, stats.summary()),
+        start,
+        duration,
+        period: Duration::from_secs(1) / arguments.frequency,
+    };
+    let written = naming
+        .finish()
+        .map(|profile| outputs.write(&profile, &about, &stats, results.view));
+    let status = launched.map_or(ExitCode::SUCCESS, Launched::finish);
+    // Only now: the command may start a runtime as it ends.
+    drop(sessions);
+    Ok(if written? { status } else { ExitCode::FAILURE })
+}
+
+fn describe(pid: Pid) -> String {
+    format!("{} ({pid})", target::name(pid))
+}
+
+fn describe_targets(pids: &[Pid], arguments: &Record) -> String {
+    let processes = pids.iter().copied().map(describe);
+    let command = arguments
+        .command
+        .first()
+        .map(|program| program.display().to_string());
+    processes.chain(command).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,110 @@
+//! The files that `report` reads, told apart by their content.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use awaitscope_dotnet::nettrace::{self, Reader, Trace};
+use memmap2::Mmap;
+
+use crate::console::cause;
+
+const PERF_MAGIC: &[u8; 8] = b"PERFILE2";
+
+pub struct Input {
+    pub path: PathBuf,
+    pub bytes: Mmap,
+}
+
+pub struct Nettrace {
+    pub file: Input,
+    pub trace: Trace,
+}
+
+pub struct Inputs {
+    pub perf: Input,
+    pub nettraces: Vec<Nettrace>,
+}
+
+impl Inputs {
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        let (mut perfs, mut nettraces) = (Vec::new(), Vec::new());
+        for path in paths {
+            let (file, magic) = Input::open(path)?;
+            if &magic == PERF_MAGIC {
+                perfs.push(file);
+            } else if &magic == nettrace::MAGIC {
+                nettraces.push(Nettrace::open(file)?);
+            } else {
+                bail!(
+                    "{} is neither a perf.data nor a nettrace; leave it out: binaries and PDBs are found beside the inputs",
+                    path.display()
+                );
+            }
+        }
+        let Some(perf) = perfs.pop() else {
+            bail!("no input has samples; add the perf.data of `perf record -k mono -g`");
+        };
+        ensure!(
+            perfs.is_empty(),
+            "several inputs are perf.data files; report on one at a time"
+        );
+        Ok(Self { perf, nettraces })
+    }
+
+    /// Where binaries and PDBs may lie.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let files = self.nettraces.iter().map(|it| &it.file).chain([&self.perf]);
+        let folder = |file: &Input| Some(std::path::absolute(&file.path).ok()?.parent()?.into());
+        let mut folders: Vec<_> = files.filter_map(folder).collect();
+        folders.dedup();
+        folders
+    }
+}
+
+impl Input {
+    /// With its first bytes.
+    fn open(path: &Path) -> Result<(Self, [u8; 8])> {
+        let failed = |error: std::io::Error| {
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => "perf writes it for its own user alone",
+                _ => "check the path",
+            };
+            anyhow!(
+                "cannot read {}: {}; {remedy}",
+                path.display(),
+                cause(&error)
+            )
+        };
+        ensure!(
+            path.metadata().map_err(failed)?.is_file(),
+            "{} is not a file; name the perf.data and the nettrace themselves",
+            path.display()
+        );
+        let file = File::open(path).map_err(failed)?;
+        let mut magic = [0; 8];
+        file.read_at(&mut magic, 0).map_err(failed)?;
+        // SAFETY: the bytes are only parsed, as hostile. If the file shrinks, they read as zeros.
+        let bytes = unsafe { Mmap::map(&file) }.map_err(failed)?;
+        let path = path.into();
+        Ok((Self { path, bytes }, magic))
+    }
+}
+
+impl Nettrace {
+    fn open(file: Input) -> Result<Self> {
+        let mut reader = Reader::default();
+        for chunk in file.bytes.chunks(256) {
+            let pushed = reader.push(chunk, |_| {});
+            if let Some(trace) = reader.trace() {
+                return Ok(Self { file, trace });
+            }
+            pushed.map_err(|error| anyhow!("{}: {error}", file.path.display()))?;
+        }
+        bail!(
+            "{} ends before its first event; record it again",
+            file.path.display()
+        )
+    }
+}

@@ -1,0 +1,224 @@
+//! The processes of the recorded machine, and which of our files are the ones that they mapped.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use awaitscope_symbolizer::{Binary, FileOffset};
+use linux_perf_data::PerfFile;
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId};
+use rustc_hash::FxHashMap;
+
+use crate::naming::{Message, ModuleFile, ModuleId, Place};
+use crate::profile::ProcessLabel;
+use crate::target::Root;
+
+const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
+/// How perf names memory that has no file to name it by.
+const GENERATED: [&[u8]; 5] = [b"//anon", b"/memfd:", b"/dev/zero", b"[heap", b"[stack"];
+
+#[derive(PartialEq, Eq, Hash)]
+struct MappedFile {
+    path: Vec<u8>,
+    build_id: Option<Vec<u8>>,
+}
+
+#[derive(Clone)]
+struct Mapping {
+    end: u64,
+    /// The address of the file's first byte.
+    origin: u64,
+    file: Option<Rc<MappedFile>>,
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    name: Arc<str>,
+    /// By start. A child shares them until either changes.
+    mappings: Rc<BTreeMap<u64, Mapping>>,
+}
+
+pub struct Machine {
+    root: Arc<Root>,
+    build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
+    processes: FxHashMap<u32, Process>,
+    modules: FxHashMap<Rc<MappedFile>, ModuleId>,
+    has_our_release: bool,
+    /// It is the kernel that runs here, at the same address.
+    has_our_kernel: bool,
+    /// For the naming thread.
+    pub news: Vec<Message>,
+}
+
+impl Machine {
+    pub fn new(header: &PerfFile, root: Arc<Root>) -> Self {
+        let ours = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let known = header.build_ids().unwrap_or_default().into_values();
+        Self {
+            root,
+            build_ids: known.map(|file| (file.path, file.build_id)).collect(),
+            processes: FxHashMap::default(),
+            modules: FxHashMap::default(),
+            has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
+            has_our_kernel: false,
+            news: Vec::new(),
+        }
+    }
+
+    pub fn apply(&mut self, record: EventRecord<'_>) {
+        match record {
+            EventRecord::Comm(it) if it.pid == it.tid || it.is_execve => {
+                let process = self.process(it.pid);
+                process.name = String::from_utf8_lossy(&it.name.as_slice()).into();
+                if it.is_execve {
+                    process.mappings = Rc::default();
+                }
+            }
+            EventRecord::Fork(it) if it.pid != it.ppid => {
+                *self.process(it.pid) = self.process(it.ppid).clone();
+            }
+            EventRecord::Mmap(it) if it.cpu_mode == CpuMode::Kernel => {
+                self.map_kernel(&it.path.as_slice(), it.page_offset);
+            }
+            EventRecord::Mmap2(it) if it.cpu_mode == CpuMode::Kernel => {
+                self.map_kernel(&it.path.as_slice(), it.page_offset);
+            }
+            EventRecord::Mmap(it) => {
+                let file = self.file(&it.path.as_slice(), None);
+                (self.process(it.pid)).map(it.address, it.length, it.page_offset, file);
+            }
+            EventRecord::Mmap2(it) => {
+                let build_id = match it.file_id {
+                    Mmap2FileId::BuildId(id) => Some(id),
+                    Mmap2FileId::InodeAndVersion(_) => None,
+                };
+                let file = self.file(&it.path.as_slice(), build_id);
+                (self.process(it.pid)).map(it.address, it.length, it.page_offset, file);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn label(&self, pid: u32) -> ProcessLabel {
+        let name = self.processes.get(&pid).map(|it| it.name.clone());
+        let name = name.unwrap_or_default();
+        ProcessLabel { pid, name }
+    }
+
+    pub fn place(&mut self, pid: u32, address: u64) -> Place {
+        let process = self.processes.get(&pid);
+        let nearest = process.and_then(|it| it.mappings.range(..=address).next_back());
+        match nearest.map(|(_, mapping)| mapping.clone()) {
+            Some(Mapping {
+                end,
+                origin,
+                file: Some(file),
+            }) if address < end => {
+                Place::InFile(self.module(file), FileOffset(address.wrapping_sub(origin)))
+            }
+            _ => Place::Anonymous(address),
+        }
+    }
+
+    /// Our kernel's symbols would give another kernel's frames wrong names. No symbol is at 0.
+    pub fn vet_kernel_frames(&self, frames: &mut [u64]) {
+        if !self.has_our_kernel {
+            frames.fill(0);
+        }
+    }
+
+    fn process(&mut self, pid: i32) -> &mut Process {
+        self.processes.entry(pid.cast_unsigned()).or_default()
+    }
+
+    /// The record's name ends in a symbol, and its offset is that symbol's address.
+    fn map_kernel(&mut self, name: &[u8], address: u64) {
+        let Some(symbol) = name.strip_prefix(KERNEL_IMAGE) else {
+            return;
+        };
+        // Only the first is looked at.
+        if std::mem::take(&mut self.has_our_release) {
+            let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+            let wanted = format!("{address:016x} T {}", String::from_utf8_lossy(symbol));
+            self.has_our_kernel = symbols.lines().any(|line| line == wanted);
+        }
+    }
+
+    fn file(&self, path: &[u8], build_id: Option<Vec<u8>>) -> Option<Rc<MappedFile>> {
+        let is_generated = GENERATED.iter().any(|start| path.starts_with(start));
+        (!is_generated).then(|| {
+            Rc::new(MappedFile {
+                build_id: build_id.or_else(|| self.build_ids.get(path).cloned()),
+                path: path.into(),
+            })
+        })
+    }
+
+    fn module(&mut self, file: Rc<MappedFile>) -> ModuleId {
+        let next = ModuleId(self.modules.len() as u32);
+        *self.modules.entry(file).or_insert_with_key(|file| {
+            let path = Path::new(OsStr::from_bytes(&file.path));
+            let mut binaries = (self.root.candidates(path).into_iter())
+                .filter_map(|candidate| Binary::map(&candidate).ok());
+            let binary = binaries.find(|binary| file.is(binary)).map(Arc::new);
+            let module = ModuleFile::new(path, binary, self.root.clone());
+            self.news.push(Message::Module(next, module));
+            next
+        })
+    }
+}
+
+impl MappedFile {
+    /// Without a recorded build id, the name has to do.
+    fn is(&self, binary: &Binary) -> bool {
+        self.build_id.as_ref().is_none_or(|recorded| {
+            let recorded = recorded.iter().fold(String::new(), |mut text, byte| {
+                let _ = write!(text, "{byte:02x}");
+                text
+            });
+            // An old perf pads it with zeros.
+            let rest = binary.build_id().and_then(|id| recorded.strip_prefix(id));
+            rest.is_some_and(|rest| rest.bytes().all(|digit| digit == b'0'))
+        })
+    }
+}
+
+impl Process {
+    fn map(&mut self, start: u64, length: u64, offset: u64, file: Option<Rc<MappedFile>>) {
+        let (end, origin) = (start.saturating_add(length), start.wrapping_sub(offset));
+        let mappings = Rc::make_mut(&mut self.mappings);
+        // A lookup takes the nearest start, so a mapping that begins earlier needs no trimming.
+        if let Some((_, last)) = mappings.range(..end).next_back()
+            && last.end > end
+        {
+            let tail = last.clone();
+            mappings.entry(end).or_insert(tail);
+        }
+        while let Some((&covered, _)) = mappings.range(start..end).next() {
+            mappings.remove(&covered);
+        }
+        if start < end {
+            mappings.insert(start, Mapping { end, origin, file });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_mapping_replaces_only_what_it_covers() {
+        let mut process = Process::default();
+        for (start, length, offset) in [(100, 300, 0), (200, 50, 0), (190, 110, 7), (500, 0, 0)] {
+            process.map(start, length, offset, None);
+        }
+        let mappings = process.mappings.iter();
+        let mappings: Vec<_> = mappings.map(|(start, it)| (*start, it.origin)).collect();
+        assert_eq!(mappings, [(100, 100), (190, 183), (300, 100)]);
+    }
+}

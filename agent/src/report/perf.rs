@@ -1,0 +1,188 @@
+//! Reads the samples of a `perf.data`, each with what was mapped at its frames.
+
+use std::io::{Cursor, Read};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use linux_perf_data::linux_perf_event_reader::constants::{PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
+use linux_perf_data::linux_perf_event_reader::{
+    AttrFlags, ClockId, CpuMode, EventRecord, HardwareEventId, PerfClock, PerfEventAttr,
+    PerfEventType, SampleFormat, SampleRecord, SamplingPolicy, SoftwareCounterType,
+};
+use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, PerfRecordIter};
+
+use super::bounds::{self, Layout};
+use super::machine::Machine;
+use crate::naming::Place;
+use crate::profile::ProcessLabel;
+
+/// The default of `kernel.perf_event_max_stack`. Nothing but its length tells that a stack was cut.
+const USUAL_MAX_FRAMES: usize = 127;
+const NO_CALL_GRAPH: &str = "no_call_graph";
+const REMEDY: &str = "record it again, and let perf end by itself";
+
+pub struct PerfSample {
+    pub process: ProcessLabel,
+    pub thread: u32,
+    pub time: u64,
+    /// Leaf first, and inside instructions.
+    pub user: Vec<u64>,
+    /// By user frame.
+    pub places: Vec<Place>,
+    pub kernel: Vec<u64>,
+    /// Why the user stack is cut.
+    pub cut: Option<&'static str>,
+}
+
+pub enum Happening {
+    Sample(PerfSample),
+    Lost(u64),
+    Throttled,
+}
+
+pub struct PerfData<'a> {
+    file: PerfFile,
+    records: PerfRecordIter<Cursor<&'a [u8]>>,
+    /// By event: its longest stack, if it measures CPU time.
+    wanted: Vec<Option<usize>>,
+    pub period: Duration,
+    pub is_monotonic: bool,
+    pub has_user_stacks: bool,
+}
+
+impl<'a> PerfData<'a> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self> {
+        let reader = match bounds::check(bytes) {
+            Ok(Layout::Pipe) => PerfFileReader::parse_pipe(Cursor::new(bytes)),
+            Ok(Layout::File) => PerfFileReader::parse_file(Cursor::new(bytes)),
+            Err(_) => bail!("it is cut or damaged; {REMEDY}"),
+        };
+        let PerfFileReader {
+            perf_file: file,
+            record_iter: records,
+        } = reader.map_err(|error| anyhow!("it is cut or damaged ({error}); {REMEDY}"))?;
+        let events: Vec<_> = file.event_attributes().iter().map(|it| it.attr).collect();
+        let has_clock = events.iter().any(is_clock);
+        let measures_time = |event: &PerfEventAttr| match event.type_ {
+            PerfEventType::Hardware(HardwareEventId::CpuCycles, _) => !has_clock,
+            _ => is_clock(event),
+        };
+        let Some(first) = events.iter().find(|event| measures_time(event)) else {
+            bail!("it has no samples of CPU time; record with -e cpu-clock");
+        };
+        let nanoseconds = match first.sampling_policy {
+            SamplingPolicy::Frequency(hertz) => 1_000_000_000 / hertz.max(1),
+            SamplingPolicy::Period(nanoseconds) if has_clock => nanoseconds.get(),
+            _ => 0,
+        };
+        ensure!(
+            nanoseconds > 0,
+            "its samples stand for no known time; record with -F"
+        );
+        let max_frames = |event: &PerfEventAttr| match event.sample_max_stack {
+            0 => USUAL_MAX_FRAMES,
+            frames => frames.into(),
+        };
+        let wanted = events.iter();
+        Ok(Self {
+            wanted: (wanted.map(|it| measures_time(it).then(|| max_frames(it)))).collect(),
+            period: Duration::from_nanos(nanoseconds),
+            is_monotonic: matches!(first.clock, PerfClock::ClockId(ClockId::Monotonic)),
+            has_user_stacks: has_user_stacks(first),
+            file,
+            records,
+        })
+    }
+
+    pub fn header(&self) -> &PerfFile {
+        &self.file
+    }
+
+    /// The time of day of a sample's `time`, if the file tells.
+    pub fn time_of_day(&self, time: u64) -> Option<SystemTime> {
+        let clock = self.file.clock_data().ok()??;
+        let since_epoch = clock.wall_clock_ns.checked_add(time)?;
+        let since_epoch = since_epoch.checked_sub(clock.clockid_time_ns)?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(since_epoch))
+    }
+
+    /// The next in the order of time. `machine` learns of all that happened before it.
+    pub fn next(&mut self, machine: &mut Machine) -> Result<Option<Happening>> {
+        let mut next = next(&mut self.records, &mut self.file, &self.wanted, machine)?;
+        if let Some(Happening::Sample(sample)) = &mut next
+            && !self.has_user_stacks
+        {
+            sample.cut = Some(NO_CALL_GRAPH);
+        }
+        Ok(next)
+    }
+}
+
+fn has_user_stacks(event: &PerfEventAttr) -> bool {
+    event.sample_format.contains(SampleFormat::CALLCHAIN)
+        && !event.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER)
+}
+
+fn is_clock(event: &PerfEventAttr) -> bool {
+    use SoftwareCounterType::{CpuClock, TaskClock};
+    matches!(event.type_, PerfEventType::Software(CpuClock | TaskClock))
+}
+
+fn next(
+    records: &mut PerfRecordIter<impl Read>,
+    file: &mut PerfFile,
+    wanted: &[Option<usize>],
+    machine: &mut Machine,
+) -> Result<Option<Happening>> {
+    while let Some(record) = records.next_record(file)? {
+        let PerfFileRecord::EventRecord { attr_index, record } = record else {
+            continue;
+        };
+        return Ok(Some(match record.parse()? {
+            EventRecord::Sample(record) => match wanted.get(attr_index) {
+                Some(&Some(max_frames)) => Happening::Sample(sample(&record, max_frames, machine)),
+                _ => continue,
+            },
+            EventRecord::Lost(lost) => Happening::Lost(lost.count),
+            EventRecord::Throttle(_) => Happening::Throttled,
+            change => {
+                machine.apply(change);
+                continue;
+            }
+        }));
+    }
+    Ok(None)
+}
+
+fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -> PerfSample {
+    let (mut user, mut kernel, mut in_user) = (Vec::new(), Vec::new(), false);
+    for address in (0..).map_while(|index| record.callchain?.get(index)) {
+        if address >= PERF_CONTEXT_MAX {
+            in_user = address == PERF_CONTEXT_USER;
+        } else {
+            let frames = if in_user { &mut user } else { &mut kernel };
+            frames.push(address.wrapping_sub((!frames.is_empty()).into()));
+        }
+    }
+    let is_user_mode = record.cpu_mode == CpuMode::User;
+    let cut = if user.len() + kernel.len() >= max_frames {
+        Some("too_deep")
+    } else if user.is_empty() && (is_user_mode || kernel.is_empty()) {
+        let frames = if is_user_mode { &mut user } else { &mut kernel };
+        frames.extend(record.ip);
+        Some(NO_CALL_GRAPH)
+    } else {
+        None
+    };
+    let pid = record.pid.unwrap_or(0).cast_unsigned();
+    machine.vet_kernel_frames(&mut kernel);
+    PerfSample {
+        process: machine.label(pid),
+        thread: record.tid.unwrap_or(0).cast_unsigned(),
+        time: record.timestamp.unwrap_or(0),
+        places: user.iter().map(|&it| machine.place(pid, it)).collect(),
+        user,
+        kernel,
+        cut,
+    }
+}

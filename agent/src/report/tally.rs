@@ -1,0 +1,74 @@
+//! Counts each sample and hands it to the naming thread.
+
+use anyhow::Result;
+use awaitscope_stitch::{Context, LogicalStack, Step};
+
+use super::perf::PerfSample;
+use crate::naming::{JoinedSample, Message, Naming, Place};
+use crate::profile::Profile;
+use crate::stats::Stats;
+
+const BATCH: usize = 1024;
+
+pub struct Tally {
+    naming: Naming,
+    batch: Vec<Message>,
+    pub stats: Stats,
+}
+
+impl Tally {
+    pub fn new(naming: Naming) -> Self {
+        Self {
+            naming,
+            batch: Vec::new(),
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn send(&mut self, messages: impl IntoIterator<Item = Message>) {
+        self.batch.extend(messages);
+        if self.batch.len() >= BATCH {
+            self.naming.send(std::mem::take(&mut self.batch));
+        }
+    }
+
+    /// `reason` says why `stack` lacks its async callers.
+    pub fn add(
+        &mut self,
+        sample: PerfSample,
+        stack: LogicalStack<Place>,
+        reason: Option<&'static str>,
+    ) {
+        self.stats
+            .count(&stack, sample.cut.unwrap_or_default(), reason);
+        self.stats.frame_pointer_walks += 1;
+        self.send([Message::Sample(JoinedSample {
+            process: sample.process,
+            stack,
+            without_stack: None,
+            kernel: sample.kernel,
+        })]);
+    }
+
+    pub fn add_native(&mut self, sample: PerfSample) {
+        let stack = physical(sample.places.iter().copied(), &sample);
+        self.add(sample, stack, None);
+    }
+
+    pub fn finish(self) -> Result<(Profile, Stats)> {
+        self.naming.send(self.batch);
+        Ok((self.naming.finish()?, self.stats))
+    }
+}
+
+/// The stack of `sample` with no join. `places` are leaf first.
+pub fn physical(
+    places: impl DoubleEndedIterator<Item = Place>,
+    sample: &PerfSample,
+) -> LogicalStack<Place> {
+    LogicalStack {
+        context: Context::None,
+        truncated: sample.cut.is_some(),
+        steps: places.rev().map(Step::Call).collect(),
+    }
+}

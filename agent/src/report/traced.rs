@@ -1,0 +1,119 @@
+//! Joins the samples of one process with its nettrace.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file};
+use awaitscope_dotnet::code::CodeMap;
+
+use super::input::Nettrace;
+use super::perf::PerfSample;
+use super::tally::{Tally, physical};
+use crate::cli::Stacks;
+use crate::console;
+use crate::dotnet::Places;
+use crate::naming::Place;
+use crate::stats::DotnetCounts;
+use crate::target::Root;
+
+pub fn join(
+    nettrace: &Nettrace,
+    mut samples: Vec<PerfSample>,
+    stacks: Stacks,
+    root: &Arc<Root>,
+    tally: &mut Tally,
+) -> Result<()> {
+    samples.sort_by_key(|sample| sample.time);
+    check_same_run(nettrace, &samples)?;
+    let (name, bytes) = (nettrace.file.path.display(), &nettrace.file.bytes);
+    let mut places = Places::of_recording(root);
+
+    let (joiner, outcome) = join_file::<()>(bytes, [], drop);
+    if let Err(error) = outcome {
+        console::warn(format_args!("{name}: {error}"));
+    }
+    if !joiner.code().has_rundown() {
+        console::warn(format_args!(
+            "{name} has no rundown, so code compiled before it began has no names; stop its session, with rundown on, before the app ends"
+        ));
+    }
+    places.describe(samples[0].process.pid, joiner.code(), None);
+    let counts = DotnetCounts::of(&joiner);
+    tally.stats.dotnet.add(counts);
+    if stacks == Stacks::Logical && counts.async_records > 0 {
+        drop(joiner);
+        let samples = samples.into_iter().map(for_records);
+        let _ = join_file(bytes, samples, |it| add_joined(it, &mut places, tally));
+    } else {
+        if stacks == Stacks::Logical {
+            console::warn(format_args!(
+                "{name} has no records of the async profiler, so stacks are physical; they need .NET 11, and for older versions there is awaitscope record"
+            ));
+        }
+        for sample in samples {
+            add_physical(sample, joiner.code(), &mut places, tally);
+        }
+    }
+    tally.send([places.farewell()]);
+    Ok(())
+}
+
+fn check_same_run(nettrace: &Nettrace, samples: &[PerfSample]) -> Result<()> {
+    let name = nettrace.file.path.display();
+    let (Some(first), Some(last)) = (samples.first(), samples.last()) else {
+        let process = nettrace.trace.process.map(|pid| format!(", {pid},"));
+        bail!(
+            "the process of {name}{} has no samples; record both at once, and run perf in the app's PID namespace",
+            process.unwrap_or_default()
+        );
+    };
+    ensure!(
+        samples.iter().all(|it| it.process.pid == first.process.pid),
+        "{name} does not say which process it is of; record that one alone, with perf record -p"
+    );
+    ensure!(
+        nettrace.trace.start <= last.time,
+        "{name} begins after the last sample; record both at once"
+    );
+    Ok(())
+}
+
+fn for_records(sample: PerfSample) -> Sample<PerfSample> {
+    Sample {
+        thread: sample.thread.into(),
+        time: sample.time,
+        frames: sample.user.clone(),
+        whole: sample.cut.is_none(),
+        tag: sample,
+    }
+}
+
+fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally) {
+    let Joined { tag, stack, reason } = joined;
+    let stack = stack.map(|frame| {
+        let mapped = mapped(&tag, frame.address);
+        places.recorded(frame, mapped)
+    });
+    tally.send(places.news.drain(..));
+    tally.add(tag, stack, reason.map(Reason::name));
+}
+
+fn add_physical(sample: PerfSample, code: &CodeMap, places: &mut Places, tally: &mut Tally) {
+    let mut frames = sample.user.clone();
+    code.repair(&mut frames, sample.time);
+    let place = |&address: &u64| {
+        places.sampled(
+            address,
+            code.at(address, sample.time),
+            mapped(&sample, address),
+        )
+    };
+    let stack = physical(frames.iter().map(place), &sample);
+    tally.send(places.news.drain(..));
+    tally.add(sample, stack, None);
+}
+
+fn mapped(sample: &PerfSample, address: u64) -> Place {
+    let frame = sample.user.iter().position(|&it| it == address);
+    frame.map_or(Place::Anonymous(address), |frame| sample.places[frame])
+}

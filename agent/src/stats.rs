@@ -1,0 +1,182 @@
+//! Counts samples and all that was lost. `docs/record.md` describes each field.
+
+use std::collections::BTreeMap;
+
+use awaitscope_dotnet::async_profiler::Joiner;
+use awaitscope_stitch::{Context, LogicalStack};
+use serde::Serialize;
+
+/// What `--stats` writes.
+#[derive(Debug, Default, Serialize)]
+pub struct Stats {
+    pub samples: u64,
+    pub taken: u64,
+    pub lost: u64,
+    pub truncated: u64,
+    pub joined: u64,
+    pub joined_in_part: u64,
+    pub context_lost: u64,
+    pub truncated_by: BTreeMap<&'static str, u64>,
+    pub context_lost_by: BTreeMap<&'static str, u64>,
+    pub frame_pointer_walks: u64,
+    pub stacks_copied: u64,
+    #[serde(flatten)]
+    pub rings: RingLosses,
+    #[serde(flatten)]
+    pub dotnet: DotnetCounts,
+    pub notice_gaps: u64,
+    pub throttles: u64,
+    pub children_refused: u64,
+    pub frequency: u32,
+    pub seconds: f64,
+    pub sampler_seconds: f64,
+}
+
+/// What apps could not tell through their rings.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct RingLosses {
+    pub records_dropped: u64,
+    pub threads_refused: u64,
+    pub chains_refused: u64,
+}
+
+impl RingLosses {
+    /// Adds what was lost between two readings of a ring, which may lie.
+    pub fn add_between(&mut self, before: Self, after: Self) {
+        let add = |total: &mut u64, before, after: u64| {
+            *total = total.saturating_add(after.saturating_sub(before));
+        };
+        add(
+            &mut self.records_dropped,
+            before.records_dropped,
+            after.records_dropped,
+        );
+        add(
+            &mut self.threads_refused,
+            before.threads_refused,
+            after.threads_refused,
+        );
+        add(
+            &mut self.chains_refused,
+            before.chains_refused,
+            after.chains_refused,
+        );
+    }
+}
+
+/// What came from .NET runtimes, and what did not.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct DotnetCounts {
+    pub async_records: u64,
+    pub events_dropped: u64,
+    pub events_malformed: u64,
+    pub threads_broken: u64,
+    pub contexts_evicted: u64,
+    pub sessions_failed: u64,
+}
+
+impl DotnetCounts {
+    pub fn of<T>(joiner: &Joiner<T>) -> Self {
+        let stats = joiner.stats();
+        Self {
+            async_records: stats.records,
+            events_dropped: stats.dropped_events,
+            events_malformed: stats.malformed_buffers + joiner.code().refused(),
+            threads_broken: stats.broken_threads,
+            contexts_evicted: stats.evicted_contexts,
+            sessions_failed: 0,
+        }
+    }
+
+    /// A target may claim any number of dropped events.
+    pub fn add(&mut self, other: Self) {
+        for (total, more) in [
+            (&mut self.async_records, other.async_records),
+            (&mut self.events_dropped, other.events_dropped),
+            (&mut self.events_malformed, other.events_malformed),
+            (&mut self.threads_broken, other.threads_broken),
+            (&mut self.contexts_evicted, other.contexts_evicted),
+            (&mut self.sessions_failed, other.sessions_failed),
+        ] {
+            *total = total.saturating_add(more);
+        }
+    }
+}
+
+impl Stats {
+    /// Counts a sample. `walk_end` says why its physical stack ended, and `reason` why it lacks callers.
+    pub fn count<A>(
+        &mut self,
+        stack: &LogicalStack<A>,
+        walk_end: &'static str,
+        reason: Option<&'static str>,
+    ) {
+        self.samples += 1;
+        if stack.truncated {
+            let joined = matches!(stack.context, Context::Joined { .. });
+            let reason = if joined {
+                reason.unwrap_or("long_chain")
+            } else {
+                walk_end
+            };
+            self.truncated += 1;
+            *self.truncated_by.entry(reason).or_default() += 1;
+        }
+        match stack.context {
+            Context::Joined { partial } => {
+                self.joined += 1;
+                self.joined_in_part += u64::from(partial);
+            }
+            Context::Lost(loss) => {
+                self.context_lost += 1;
+                *self
+                    .context_lost_by
+                    .entry(reason.unwrap_or(loss.name()))
+                    .or_default() += 1;
+            }
+            Context::None | Context::Dispatcher => {}
+        }
+    }
+
+    /// The figures that say how far the profile can be trusted.
+    pub fn summary(&self) -> String {
+        let share = |part: u64| 100.0 * part as f64 / self.samples.max(1) as f64;
+        let context_lost = match self.context_lost {
+            0 => String::new(),
+            count => format!("{:.1}% without their async context, ", share(count)),
+        };
+        format!(
+            "{} samples, {:.1}% joined, {context_lost}{:.1}% truncated, {} lost",
+            self.samples,
+            share(self.joined),
+            share(self.truncated),
+            self.lost
+        )
+    }
+
+    /// What the user should know beside the summary, each with its remedy.
+    pub fn warnings(&self) -> Vec<String> {
+        let losses = [
+            (self.lost, "samples did not fit in the buffer; lower -F"),
+            (
+                self.throttles,
+                "times the kernel paused sampling, so some time is missing; lower -F",
+            ),
+            (
+                self.dotnet.events_dropped,
+                ".NET events were dropped, so some samples lack names or callers; lower the load, or give awaitscope more CPU time",
+            ),
+            (
+                self.children_refused,
+                "child processes were not recorded, because too many ran at once; record fewer at a time",
+            ),
+        ];
+        let happened = losses.iter().filter(|(count, _)| *count > 0);
+        let idle = "the target used next to no CPU time; put it under load, or record for longer";
+        let idle = (self.samples + self.lost == 0).then(|| idle.to_owned());
+        happened
+            .map(|(count, what)| format!("{count} {what}"))
+            .chain(idle)
+            .collect()
+    }
+}
