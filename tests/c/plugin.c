@@ -1,0 +1,6 @@
+#include "burn.h"
+
+void plugin_work(void)
+{
+    burn(200);
+}

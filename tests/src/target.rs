@@ -1,0 +1,87 @@
+//! A program to be profiled.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// Only a test that has gone wrong waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A running program. It is killed when this is dropped.
+pub struct Target {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Target {
+    /// Starts `command`.
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let output = BufReader::new(child.stdout.take().unwrap());
+        Self { child, output }
+    }
+
+    /// Starts one of the scenes, and waits until it runs.
+    pub fn scene(arguments: &[&str]) -> Self {
+        let mut target = Self::start(Command::new(crate::program("scenes")).args(arguments));
+        assert_eq!(target.read_line(), "ready");
+        target
+    }
+
+    /// Its PID.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The next line that it prints.
+    pub fn read_line(&mut self) -> String {
+        let mut line = String::new();
+        assert!(
+            self.output.read_line(&mut line).unwrap() > 0,
+            "the program has ended"
+        );
+        line.trim_end().into()
+    }
+
+    /// Lets a program that waits for a line go on.
+    pub fn nudge(&mut self) {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+    }
+
+    /// Whether it has not ended.
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The CPU time that all threads of `pid` have used.
+pub fn cpu_time(pid: u32) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
+    assert_ne!(fields[0], "Z", "process {pid} has ended");
+    let ticks: u64 = fields[11..13]
+        .iter()
+        .map(|field| field.parse::<u64>().unwrap())
+        .sum();
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// Waits until `pid` has used this much more CPU time, so that a busy machine costs no samples.
+pub fn wait_for_cpu_time(pid: u32, seconds: f64) {
+    let (goal, start) = (
+        cpu_time(pid) + Duration::from_secs_f64(seconds),
+        Instant::now(),
+    );
+    while cpu_time(pid) < goal {
+        assert!(start.elapsed() < PATIENCE, "process {pid} uses no CPU time");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,211 @@
+//! Runtimes that start, end, hang or cannot be asked. Each case is said, and keeps what was recorded.
+
+use std::process::Command;
+
+use awaitscope_dotnet_sdk::{App, Running, Runtime, Sdk};
+use awaitscope_tests::{Record, Recorder, Recording, wait_for_cpu_time};
+use rustix::process::Signal;
+
+fn build(runtime: &Runtime) -> App {
+    runtime.sdk().project("tests/dotnet-apps/stand-in").build()
+}
+
+fn start_with(commands: &[&str], prepare: impl FnOnce(&mut Command)) -> Running {
+    let sdk = Sdk::newest();
+    let mut command = sdk.command(&build(sdk.runtime()));
+    prepare(command.args(commands));
+    let mut running = Running::spawn(&mut command);
+    assert_eq!(running.read_line(), "ready");
+    running
+}
+
+/// An app, and a recording of it that has some samples by now.
+fn under_way(commands: &[&str]) -> (Running, Recorder) {
+    let app = start_with(commands, |_| {});
+    let recorder = Record::new().pid(app.id()).start();
+    // Well past the 400 ms that a sample waits, so that some are joined before anything happens.
+    wait_for_cpu_time(app.id(), 1.5);
+    (app, recorder)
+}
+
+fn tell(app: &mut Running, command: &str) {
+    app.write_line(command);
+    assert_eq!(app.read_line(), "done");
+}
+
+#[track_caller]
+fn assert_says(profile: &Recording, text: &str) {
+    assert!(profile.status.success());
+    assert_eq!(profile.stderr.matches(text).count(), 1, "{text}");
+    assert!(profile.stat("samples") > 100);
+}
+
+#[track_caller]
+fn assert_joined(profile: &Recording) {
+    let under = |route| profile.count(|stack| stack.has("Work.ForLeft") && stack.has(route));
+    // A few have no route at all: it had not yet reached its await.
+    assert!(under("Routes.Left") > 50);
+    assert_eq!(under("Routes.Right"), 0);
+}
+
+/// Records `command` to its end, in its own environment.
+fn launch(flags: &[&str], command: &Command) -> Recording {
+    let temporary = tempfile::tempdir().unwrap();
+    let record = Record::new().args(flags).args(["--"]);
+    let record = record
+        .args([command.get_program()])
+        .args(command.get_args());
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let recorder = record.start_with(|agent| {
+        agent.envs(variables).env("TMPDIR", temporary.path());
+    });
+    let profile = recorder.finish();
+    assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+    profile
+}
+
+#[test]
+fn diagnostics_that_are_switched_off_are_named() {
+    let app = start_with(&["await"], |it| _ = it.env("DOTNET_EnableDiagnostics", "0"));
+    let profile = Record::new().for_cpu_time(app.id(), 0.3);
+    assert_says(&profile, "switched off by DOTNET_EnableDiagnostics=0");
+    assert_eq!(
+        (profile.stat("sessions_failed"), profile.stat("joined")),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_runtime_with_no_socket_is_sampled_all_the_same() {
+    let app = start_with(&["await"], |it| _ = it.env("TMPDIR", "/proc/self"));
+    let profile = Record::new().for_cpu_time(app.id(), 0.3);
+    assert_says(&profile, "no diagnostics socket in /proc/self");
+}
+
+#[test]
+fn a_socket_that_never_answers_is_given_up() {
+    let (mut app, recorder) = under_way(&["relay", "hang", "await"]);
+    assert_says(&recorder.interrupt(), "socket was silent");
+    tell(&mut app, "burn 1");
+}
+
+#[test]
+fn a_socket_that_hangs_at_the_stop_keeps_what_came_before() {
+    let (mut app, recorder) = under_way(&["relay", "await"]);
+    tell(&mut app, "hang");
+    let profile = recorder.interrupt();
+    assert_says(&profile, "socket was silent");
+    assert_joined(&profile);
+}
+
+#[test]
+fn a_stream_that_is_cut_in_mid_block_keeps_what_came_before() {
+    let (mut app, mut recorder) = under_way(&["relay", "await"]);
+    tell(&mut app, "cut");
+    recorder.wait_for("cut in mid-block");
+    let profile = recorder.interrupt();
+    assert_says(&profile, "cut in mid-block");
+    assert_eq!(profile.stat("sessions_failed"), 1);
+    assert_joined(&profile);
+}
+
+#[test]
+fn a_target_that_exits_ends_the_recording() {
+    let (mut app, recorder) = under_way(&["await"]);
+    app.write_line("exit 3");
+    let profile = recorder.finish();
+    assert_says(&profile, "has exited");
+    assert!(!profile.stderr.contains("warning"));
+    assert_joined(&profile);
+    assert_eq!(app.wait().code(), Some(3));
+}
+
+#[test]
+fn a_target_that_is_killed_ends_the_recording() {
+    let (mut app, recorder) = under_way(&["await"]);
+    app.kill();
+    let profile = recorder.finish();
+    assert_says(&profile, "has exited");
+    assert_says(&profile, "as when its process is killed");
+    assert_joined(&profile);
+}
+
+#[test]
+fn the_app_outlives_an_agent_that_is_killed_and_can_be_recorded_again() {
+    let app = start_with(&["await"], |_| {});
+    let recorder = Record::new().args(["--bridge"]).pid(app.id()).start();
+    wait_for_cpu_time(app.id(), 0.1);
+    recorder.signal(Signal::KILL);
+    drop(recorder);
+    assert_joined(&Record::new().args(["--bridge"]).for_cpu_time(app.id(), 0.4));
+}
+
+#[test]
+fn a_command_is_named_from_its_start_whether_or_not_it_is_suspended() {
+    for runtime in Runtime::all() {
+        let mut command = runtime.command(&build(&runtime));
+        command.args(["burn 500", "exit 7"]);
+        for flags in [&[][..], &["--suspend"], &["--suspend", "--bridge"]] {
+            let profile = launch(flags, &command);
+            assert_eq!(profile.status.code(), Some(7), "{runtime}");
+            assert!(!profile.stderr.contains("warning"), "{runtime}");
+            assert!(profile.count(|stack| stack.has("Work.Burn")) > 20);
+        }
+    }
+}
+
+#[test]
+fn a_runtime_that_waits_for_a_tool_is_traced_and_resumed() {
+    let sdk = Sdk::newest();
+    let mut command = sdk.command(&build(sdk.runtime()));
+    command.env("DOTNET_DefaultDiagnosticPortSuspend", "1");
+    let mut app = Running::spawn(command.arg("await"));
+    // It says so after a while.
+    assert!(app.read_line().contains("pause"));
+    let profile = Record::new().for_cpu_time(app.id(), 0.6);
+    assert!(!profile.stderr.contains("warning"));
+    assert!(profile.count(|stack| stack.has("Work.ForLeft")) > 50);
+}
+
+#[test]
+fn suspension_names_all_of_the_shortest_programs_that_a_shell_starts() {
+    let sdk = Sdk::newest();
+    let app = sdk.command(&build(sdk.runtime()));
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"for i in 1 2 3 4 5 6; do "$@"; done"#, "sh"]);
+    shell
+        .arg(app.get_program())
+        .args(app.get_args())
+        .args(["burn 20", "exit 0"]);
+    shell.envs(
+        app.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let profile = launch(&["--suspend"], &shell);
+    assert!(profile.status.success() && !profile.stderr.contains("warning"));
+    assert!(profile.count(|stack| stack.has("Work.Burn")) > 5);
+}
+
+/// A runtime that is told of a port waits for it, long after awaitscope has gone.
+#[test]
+fn only_suspension_puts_a_port_in_the_environment() {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"test -z "$DOTNET_DiagnosticPorts""#]);
+    assert_eq!(launch(&[], &shell).status.code(), Some(0));
+    assert_eq!(launch(&["--suspend"], &shell).status.code(), Some(1));
+}
+
+#[test]
+fn descendants_that_outlive_a_suspending_recording_are_listed() {
+    let temporary = tempfile::tempdir().unwrap();
+    // It ends when the test's folder goes.
+    let script = r#"while test -d "$TMPDIR"; do sleep 0.1; done 2>&- & echo "heir $!" >&2"#;
+    let record = Record::new().args(["--suspend", "--", "sh", "-c", script]);
+    let recorder = record.start_with(|agent| _ = agent.env("TMPDIR", temporary.path()));
+    let said = recorder.finish().stderr;
+    let heir = said.lines().find_map(|line| line.strip_prefix("heir "));
+    let warning = said.lines().find(|line| line.contains("wait for ever"));
+    assert!(warning.unwrap().split(' ').any(|word| Some(word) == heir));
+}
