@@ -1,0 +1,29 @@
+//! The benchmark. `docs/performance.md` gives its method and its current figures.
+
+mod dotnet;
+mod native;
+mod runs;
+mod usage;
+
+fn main() {
+    let part = std::env::args().nth(1);
+    let wanted = |name| part.as_deref().is_none_or(|part| part == name);
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let cpus = read("/proc/cpuinfo");
+    let models: Vec<_> = cpus
+        .lines()
+        .filter_map(|line| line.strip_prefix("model name\t: "))
+        .collect();
+    let kernel = read("/proc/sys/kernel/osrelease");
+    println!(
+        "{} x {}, Linux {kernel}",
+        models.len(),
+        models.first().unwrap_or(&"?")
+    );
+    if wanted("native") {
+        native::measure();
+    }
+    if wanted("dotnet") {
+        dotnet::measure();
+    }
+}

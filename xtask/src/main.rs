@@ -1,0 +1,56 @@
+//! `cargo xtask`: the one door for every chore.
+
+mod demo;
+mod generated;
+mod lint;
+mod setup;
+mod shell;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Each chore installs what it lacks, says so first, and uses sudo where it is not root.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Record the example service under load, and write a flame graph
+    Demo,
+    /// Run the linters and all tests
+    Test {
+        /// Skip the linters, and pass these to cargo test
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        only: Vec<String>,
+    },
+    /// Run the linters alone
+    Lint,
+    /// Measure awaitscope beside perf, and what it costs a .NET service
+    Bench {
+        /// Only this part
+        #[arg(value_parser = ["native", "dotnet"])]
+        part: Option<String>,
+    },
+    /// Rebuild the checked-in BPF object
+    BuildEbpf,
+    /// Rebuild the checked-in .NET bridge
+    BuildBridge,
+}
+
+fn main() -> ExitCode {
+    let result = match Chore::parse() {
+        Chore::Demo => demo::show(),
+        Chore::Test { only } => test::test(&only),
+        Chore::Lint => lint::run_all(),
+        Chore::Bench { part } => test::bench(part.as_deref()),
+        Chore::BuildEbpf => generated::EBPF.rebuild(),
+        Chore::BuildBridge => generated::BRIDGE.rebuild(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Installs what a chore lacks.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{announce, as_root, line, run, succeeds, target};
+
+/// A command that succeeds if the thing is there, and its Debian package.
+pub type Need = (&'static str, &'static str);
+
+pub const C_COMPILER: Need = ("cc --version", "build-essential");
+pub const PERF: Need = ("perf --version", "linux-perf");
+pub const BPF_COMPILER: [Need; 2] = [
+    ("clang-19 --version", "clang-19"),
+    ("llvm-strip-19 --version", "llvm-19"),
+];
+/// libbpf is the second loader of the tests, so even linting them needs it.
+pub const LINTERS: [Need; 7] = [
+    C_COMPILER,
+    ("git --version", "git"),
+    ("pkg-config --version", "pkg-config"),
+    ("pkg-config libbpf", "libbpf-dev"),
+    ("pkg-config libelf", "libelf-dev"),
+    ("clang-format-19 --version", "clang-format-19"),
+    ("shellcheck --version", "shellcheck"),
+];
+pub const TEST_TOOLS: [Need; 7] = [
+    ("c++ --version", "g++"),
+    ("ld.lld-19 --version", "lld-19"),
+    ("go version", "golang-go"),
+    ("/usr/bin/gzip --version", "gzip"),
+    ("/usr/bin/python3 --version", "python3"),
+    ("/usr/bin/sqlite3 --version", "sqlite3"),
+    ("script --version", "bsdutils"),
+];
+
+/// A folder under `tools()`, and its conda-forge package.
+pub type Environment = (&'static str, &'static str);
+
+/// The bridge's bytes depend on the exact compiler.
+pub const DOTNET_8: Environment = ("dotnet-8", "dotnet=8.0.408");
+pub const DOTNET: [Environment; 3] = [
+    DOTNET_8,
+    ("dotnet-9", "dotnet=9"),
+    ("dotnet-10", "dotnet=10"),
+];
+pub const POWERSHELL: Environment = ("powershell", "powershell");
+
+pub fn packages(needs: &[Need]) -> Result<()> {
+    let missing = needs.iter().filter(|(check, _)| !succeeds(check));
+    let missing: Vec<_> = missing
+        .map(|(_, package)| for_this_system(package))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let list = missing.join(" ");
+    ensure!(
+        succeeds("apt-get --version"),
+        "install what Debian calls {list}, and run this again"
+    );
+    announce(&format!("Installing with apt-get, as root: {list}"));
+    // One unreachable source does not matter if the others have the packages.
+    let _ = run(as_root().args(["apt-get", "update", "-qq"]));
+    let install =
+        "DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends";
+    run(as_root().args(install.split(' ')).args(missing))
+}
+
+fn for_this_system(package: &str) -> String {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    if package == PERF.1
+        && read("/etc/os-release")
+            .lines()
+            .any(|line| line == "ID=ubuntu")
+    {
+        return format!("linux-tools-{}", read("/proc/sys/kernel/osrelease").trim());
+    }
+    package.into()
+}
+
+pub fn rust_linters() -> Result<()> {
+    if succeeds("cargo fmt --version") && succeeds("cargo clippy --version") {
+        return Ok(());
+    }
+    announce("Installing with rustup: rustfmt clippy");
+    run(&mut line("rustup component add rustfmt clippy"))
+}
+
+/// Where the .NET SDKs and PowerShell are.
+pub fn tools() -> Result<PathBuf> {
+    std::env::var_os("AWAITSCOPE_TOOLS")
+        .map_or_else(|| Ok(target()?.join("tools")), |path| Ok(path.into()))
+}
+
+pub fn environments(wanted: &[Environment]) -> Result<()> {
+    for (folder, package) in wanted {
+        let prefix = tools()?.join(folder);
+        // Written last, so an install that was cut off is done again.
+        let done = prefix.join(".installed");
+        if done.exists() {
+            continue;
+        }
+        let installer = conda_installer()?;
+        announce(&format!(
+            "Installing {package} from conda-forge into {}",
+            prefix.display()
+        ));
+        let create =
+            format!("{installer} create --quiet --yes --override-channels --channel conda-forge");
+        run(line(&create).arg("--prefix").arg(&prefix).arg(package))?;
+        std::fs::write(done, package)?;
+    }
+    Ok(())
+}
+
+fn conda_installer() -> Result<&'static str> {
+    let mut known = ["micromamba", "mamba", "conda"].into_iter();
+    match known.find(|installer| succeeds(&format!("{installer} --version"))) {
+        Some(installer) => Ok(installer),
+        None => packages(&[("micromamba --version", "micromamba")])
+            .map(|()| "micromamba")
+            .context(
+                "the .NET SDKs come from conda-forge; put micromamba, mamba or conda on the PATH",
+            ),
+    }
+}

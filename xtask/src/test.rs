@@ -1,0 +1,69 @@
+//! The tests and the benchmark. Both load BPF, so they run as root; cargo itself never does.
+
+use anyhow::Result;
+
+use crate::shell::{announce, as_root, build, is_root, line, run, target};
+use crate::{lint, setup};
+
+/// What sudo would take away.
+const KEPT: [&str; 6] = [
+    "PATH",
+    "HOME",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
+    "RUST_BACKTRACE",
+    "AWAITSCOPE_DOTNET",
+];
+
+/// `NAME=value` for all that the harness needs.
+fn variables() -> Result<Vec<String>> {
+    let built = [
+        ("AWAITSCOPE_AGENT", target()?.join("release/awaitscope")),
+        ("AWAITSCOPE_PROGRAMS", target()?.join("service")),
+        ("AWAITSCOPE_TOOLS", setup::tools()?),
+    ];
+    let built = built.map(|(name, path)| format!("{name}={}", path.display()));
+    let kept = KEPT.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
+    Ok(kept.into_iter().flatten().chain(built).collect())
+}
+
+pub fn test(only: &[String]) -> Result<()> {
+    setup::packages(
+        &[
+            &setup::LINTERS[..],
+            &setup::BPF_COMPILER,
+            &setup::TEST_TOOLS,
+        ]
+        .concat(),
+    )?;
+    setup::environments(&[&setup::DOTNET[..], &[setup::POWERSHELL]].concat())?;
+    if only.is_empty() {
+        lint::run_all()?;
+    }
+    build(&["awaitscope-example", "awaitscope-scenes"])?;
+    announce("Running the tests as root");
+    let sudo = (!is_root()).then(|| "sudo".to_owned());
+    let runner: Vec<_> = sudo
+        .into_iter()
+        .chain(["env".into()])
+        .chain(variables()?)
+        .collect();
+    let mut cargo = line("cargo test --locked --workspace --no-fail-fast --config");
+    run(cargo
+        .arg(format!("target.'cfg(unix)'.runner={runner:?}"))
+        .args(only))
+}
+
+pub fn bench(part: Option<&str>) -> Result<()> {
+    setup::packages(&[setup::C_COMPILER, setup::PERF])?;
+    if part != Some("native") {
+        setup::environments(&setup::DOTNET)?;
+    }
+    build(&["awaitscope-example"])?;
+    run(&mut line("cargo build --locked --package awaitscope-bench"))?;
+    announce("Measuring as root; keep the machine otherwise idle");
+    run(as_root()
+        .args(variables()?)
+        .arg(target()?.join("debug/awaitscope-bench"))
+        .args(part))
+}
