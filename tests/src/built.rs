@@ -1,9 +1,12 @@
 //! The programs that tests run. `cargo xtask test` builds them and names them in the environment;
 //! under plain `cargo test` they are built here.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+
+use rustix::fs::{FlockOperation, flock};
 
 /// The root of the repository.
 pub fn workspace() -> &'static Path {
@@ -30,27 +33,23 @@ pub fn program(name: &str) -> PathBuf {
     FOLDER.join(name)
 }
 
-/// Compiles `tests/c/NAME.c` into `folder`, optimized and without frame pointers.
-pub fn c_program(name: &str, folder: &Path, flags: &[&str]) -> PathBuf {
-    let output = folder.join(name);
-    let mut compiler = Command::new("cc");
-    compiler.args([
-        "-O2",
-        "-g",
-        "-fomit-frame-pointer",
-        "-fno-optimize-sibling-calls",
-    ]);
-    compiler
-        .args(["-Wall", "-Werror", "-pthread", "-o"])
-        .arg(&output);
-    compiler
-        .arg(workspace().join(format!("tests/c/{name}.c")))
-        .args(flags);
-    assert!(
-        compiler.status().unwrap().success(),
-        "{name}.c does not compile"
-    );
-    output
+/// A file that `tests/c/Makefile` makes. Tests share it, so one that changes it copies it first.
+pub fn fixture(name: &str) -> PathBuf {
+    // A virtual machine has no compiler.
+    if let Some(folder) = std::env::var_os("AWAITSCOPE_FIXTURES") {
+        return Path::new(&folder).join(name);
+    }
+    let folder = target_folder().join("fixtures");
+    std::fs::create_dir_all(&folder).unwrap();
+    let lock = File::open(&folder).unwrap();
+    flock(&lock, FlockOperation::LockExclusive).unwrap();
+    let mut make = Command::new("make");
+    make.current_dir(workspace().join("tests/c"))
+        .arg("--silent")
+        .arg(format!("OUT={}", folder.display()))
+        .arg(folder.join(name));
+    assert!(make.status().unwrap().success(), "{name} does not build");
+    folder.join(name)
 }
 
 /// Returns the target folder.
@@ -71,6 +70,10 @@ fn build(profile: &str, packages: &[&str]) -> PathBuf {
         cargo.status().unwrap().success(),
         "{packages:?} do not build"
     );
+    target_folder()
+}
+
+fn target_folder() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     test.ancestors().nth(3).unwrap().into()
 }

@@ -31,6 +31,12 @@ impl Stack {
         self.frames.iter().any(|frame| frame == name)
     }
 
+    /// Whether it has these frames in this order, with any others between them.
+    pub fn has_in_order(&self, names: &[&str]) -> bool {
+        let mut frames = self.frames.iter();
+        names.iter().all(|name| frames.any(|frame| frame == name))
+    }
+
     /// The frames that start with `prefix`, without it.
     pub fn within(&self, prefix: &str) -> Vec<&str> {
         self.frames

@@ -2,21 +2,11 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Stack, Target, c_program};
+use awaitscope_tests::{Record, Recording, Stack, Target, fixture};
 use rustix::process::Signal;
 
-fn life(folder: &std::path::Path) -> [std::path::PathBuf; 2] {
-    [
-        c_program("life", folder, &["-ldl"]),
-        c_program("plugin", folder, &["-shared", "-fPIC"]),
-    ]
-}
-
-fn in_order(stack: &Stack, functions: &[&str]) -> bool {
-    let mut frames = stack.frames.iter();
-    functions
-        .iter()
-        .all(|function| frames.any(|frame| frame == function))
+fn life() -> [std::path::PathBuf; 2] {
+    ["life", "plugin"].map(fixture)
 }
 
 fn assert_life(recording: &Recording) {
@@ -32,7 +22,9 @@ fn assert_life(recording: &Recording) {
             functions[0] == "start_thread" && stack.frames[0].starts_with("libc.so")
         };
         recording
-            .score(leaf, |stack| in_order(stack, functions) || in_libc(stack))
+            .score(leaf, |stack| {
+                stack.has_in_order(functions) || in_libc(stack)
+            })
             .assert_good(leaf, 100);
     }
     let depth = |stack: &Stack| {
@@ -54,17 +46,18 @@ fn assert_life(recording: &Recording) {
             >= 50
     );
     assert!(
-        recording.count(|stack| in_order(
-            stack,
-            &["_start", "read_zeros", "do_syscall_64", "vfs_read"]
-        )) >= 50
+        recording.count(|stack| stack.has_in_order(&[
+            "_start",
+            "read_zeros",
+            "do_syscall_64",
+            "vfs_read"
+        ])) >= 50
     );
 }
 
 #[test]
 fn an_attached_process_is_followed_to_its_end_but_not_into_its_children() {
-    let folder = tempfile::tempdir().unwrap();
-    let [program, plugin] = life(folder.path());
+    let [program, plugin] = life();
     let mut target = Target::start(Command::new(program).arg(plugin));
     target.read_line();
     let recorder = Record::new().pid(target.id()).start();
@@ -77,11 +70,10 @@ fn an_attached_process_is_followed_to_its_end_but_not_into_its_children() {
 
 #[test]
 fn a_command_is_followed_into_its_children_and_gives_its_status() {
-    let folder = tempfile::tempdir().unwrap();
-    let recording = Record::new().command(life(folder.path()));
+    let recording = Record::new().command(life());
     assert_life(&recording);
     recording
-        .score("in_child", |stack| in_order(stack, &["_start", "main"]))
+        .score("in_child", |stack| stack.has_in_order(&["_start", "main"]))
         .assert_good("child", 100);
     assert_eq!(recording.status.code(), Some(7));
     assert_eq!(
@@ -92,8 +84,7 @@ fn a_command_is_followed_into_its_children_and_gives_its_status() {
 
 #[test]
 fn samples_that_do_not_fit_in_the_buffer_are_counted() {
-    let folder = tempfile::tempdir().unwrap();
-    let [program, plugin] = life(folder.path());
+    let [program, plugin] = life();
     // The buffer grows with the CPUs, up to 64 MiB; the deep stacks fill 14 MB a second.
     let cpus = std::fs::read_to_string("/proc/cpuinfo")
         .unwrap()
@@ -126,11 +117,7 @@ fn an_agent_in_a_pid_namespace_records_its_command() {
         .arg(&folded)
         .arg("--stats")
         .arg(&stats);
-    let run = unshare
-        .arg("--")
-        .args(life(folder.path()))
-        .output()
-        .unwrap();
+    let run = unshare.arg("--").args(life()).output().unwrap();
     assert_life(&Recording::read(
         &folded,
         &stats,

@@ -25,7 +25,8 @@ pub const LINTERS: [Need; 7] = [
     ("clang-format-19 --version", "clang-format-19"),
     ("shellcheck --version", "shellcheck"),
 ];
-pub const TEST_TOOLS: [Need; 7] = [
+pub const TEST_TOOLS: &[Need] = &[
+    ("make --version", "make"),
     ("c++ --version", "g++"),
     ("ld.lld-19 --version", "lld-19"),
     ("go version", "golang-go"),

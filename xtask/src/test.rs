@@ -28,14 +28,7 @@ fn variables() -> Result<Vec<String>> {
 }
 
 pub fn test(only: &[String]) -> Result<()> {
-    setup::packages(
-        &[
-            &setup::LINTERS[..],
-            &setup::BPF_COMPILER,
-            &setup::TEST_TOOLS,
-        ]
-        .concat(),
-    )?;
+    setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER, setup::TEST_TOOLS].concat())?;
     setup::environments(&[&setup::DOTNET[..], &[setup::POWERSHELL]].concat())?;
     if only.is_empty() {
         lint::run_all()?;

@@ -1,0 +1,3 @@
+GUEST += life plugin
+
+$(OUT)/plugin: FLAGS = $(LIBRARY)
