@@ -7,7 +7,7 @@ use std::io;
 #[derive(Debug, thiserror::Error)]
 pub enum SamplerError {
     /// The machine is of another kind.
-    #[error("sampling is not available on {0}; run awaitscope on x86_64")]
+    #[error("sampling is not available on {0}; run awaitscope on x86_64 or aarch64")]
     Architecture(&'static str),
     /// The named capabilities are missing.
     #[error(

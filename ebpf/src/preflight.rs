@@ -7,7 +7,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::{Options, SamplerError};
 
 pub fn check(options: &Options) -> Result<(), SamplerError> {
-    if !cfg!(target_arch = "x86_64") {
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Err(SamplerError::Architecture(std::env::consts::ARCH));
     }
     check_capabilities()?;
