@@ -50,10 +50,19 @@ impl<'a> Lane<'a> {
         self.bytes.len() as u64
     }
 
-    /// How many bytes can be written before the reader has to make room.
+    /// The head as its writer sees it. Claiming the lane has ordered the last owner's stores, and
+    /// on aarch64 an acquire would wait for the writer's own release.
+    #[inline]
+    fn own_head(&self) -> u64 {
+        self.control.head.load(Relaxed)
+    }
+
+    /// Writer: how many bytes can be written before the reader has to make room.
     #[inline]
     pub fn free(&self) -> u64 {
-        let unread = self.head().wrapping_sub(self.control.tail.load(Acquire));
+        let unread = self
+            .own_head()
+            .wrapping_sub(self.control.tail.load(Acquire));
         self.capacity().saturating_sub(unread)
     }
 
@@ -73,7 +82,7 @@ impl LaneWriter {
     /// After a `false`, the lane is marked as out of sync and the loss is counted.
     #[inline(always)]
     pub fn write(lane: Lane<'_>, fill: impl FnOnce(&mut Batch<'_>)) -> bool {
-        let position = lane.head();
+        let position = lane.own_head();
         let mut batch = Batch {
             lane,
             position,

@@ -104,6 +104,8 @@ const _: () = {
     assert!(offset_of!(LaneControl, tail) == 64 && size_of::<LaneControl>() == 128);
     assert!(DIRECTORY_OFFSET + DIRECTORY_BUCKETS * BUCKET_ENTRIES * 8 == LANE_CONTROLS_OFFSET);
     assert!(LANE_CONTROLS_OFFSET + MAX_LANES as usize * size_of::<LaneControl>() <= CHAINS_OFFSET);
+    // Lanes are protected and freed one by one, with pages of any size.
+    assert!(CHAINS_OFFSET.is_multiple_of(ALIGNMENT as usize));
 };
 
 /// The sizes that a producer chooses. A value of this type has been checked.

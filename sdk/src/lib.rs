@@ -18,8 +18,8 @@
 //! ```
 //!
 //! [`traced`] does the same for any other executor, and [`executor`] serves runtimes that resume
-//! chains of continuations. Off Linux on x86_64, and wherever the ring cannot be made, tasks run
-//! as usual and nothing is recorded.
+//! chains of continuations. Off Linux on x86_64 and aarch64, and wherever the ring cannot be made,
+//! tasks run as usual and nothing is recorded.
 
 mod context;
 mod dispatch;
@@ -33,11 +33,19 @@ mod thread;
 mod traced;
 
 #[cfg_attr(
-    all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable)),
+    all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(awaitscope_portable)
+    ),
     path = "linux/mod.rs"
 )]
 #[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable))),
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(awaitscope_portable)
+    )),
     path = "portable.rs"
 )]
 mod platform;

@@ -14,6 +14,24 @@ use crate::thread::Thread;
 /// The frames of one spawner, leaf first.
 pub(crate) type Addresses = ArrayVec<u64, 512>;
 
+/// How far a walk got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(awaitscope_portable)
+    )),
+    expect(dead_code, reason = "nothing is walked")
+)]
+pub(crate) enum Reach {
+    /// To the start of the running task, or of the thread.
+    Whole,
+    Part,
+    /// To the start of a task that another copy of the SDK runs.
+    OtherRing,
+}
+
 /// The first spawns walk their stacks even with no agent: they start the tasks that live longest,
 /// and no agent can ask in time.
 static START_UP_WALKS: AtomicU32 = AtomicU32::new(1024);
@@ -41,8 +59,13 @@ fn wants_stack(ring: Ring<'_>) -> bool {
 #[inline(never)]
 fn walk(ring: Ring<'_>, parent: ChainId, site: &Site) -> ChainId {
     let mut addresses = Addresses::new();
-    let whole = site.walk(&mut addresses);
-    INTERNER.intern(ring, parent, partial(!whole), &addresses)
+    let reach = site.walk(&mut addresses);
+    // Our own dispatcher, further out, only happens to run the other one.
+    let parent = match reach {
+        Reach::OtherRing => ChainId::NONE,
+        Reach::Whole | Reach::Part => parent,
+    };
+    INTERNER.intern(ring, parent, partial(reach != Reach::Whole), &addresses)
 }
 
 /// What stands above the physical frames that `dispatcher` runs.

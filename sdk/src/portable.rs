@@ -2,7 +2,7 @@
 
 use awaitscope_protocol::Ring;
 
-use crate::origin::Addresses;
+use crate::origin::{Addresses, Reach};
 
 pub fn ring() -> Option<Ring<'static>> {
     None
@@ -37,7 +37,7 @@ impl Site {
         0
     }
 
-    pub fn walk(&self, _addresses: &mut Addresses) -> bool {
-        false
+    pub fn walk(&self, _addresses: &mut Addresses) -> Reach {
+        Reach::Part
     }
 }

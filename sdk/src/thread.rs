@@ -113,7 +113,11 @@ impl Thread {
 
     /// The child of a `fork` has a ring of its own, in which this thread has no lane yet.
     #[cfg_attr(
-        not(all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable))),
+        not(all(
+            target_os = "linux",
+            any(target_arch = "x86_64", target_arch = "aarch64"),
+            not(awaitscope_portable)
+        )),
         expect(dead_code, reason = "no ring, so nothing to do at a fork")
     )]
     pub fn forget_lane(&self) {

@@ -1,5 +1,9 @@
 //! What the SDK writes, read from this process's own ring as an agent would read it.
-#![cfg(all(target_os = "linux", target_arch = "x86_64", not(awaitscope_portable)))]
+#![cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(awaitscope_portable)
+))]
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;

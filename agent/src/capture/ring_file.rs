@@ -5,12 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
+use std::sync::atomic::{Ordering, fence};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use awaitscope_dotnet::async_profiler::bridge;
 use awaitscope_ebpf::{MappedFile, Pid};
-use awaitscope_protocol::layout::HEADER_BYTES;
-use awaitscope_protocol::{Geometry, HeaderError, MEMFD_PREFIX, Ring};
+use awaitscope_protocol::layout::{HEADER_BYTES, MAGIC};
+use awaitscope_protocol::{Geometry, MEMFD_PREFIX, Ring};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, FlockOperation, SealFlags, fallocate, fcntl_get_seals, flock};
 
@@ -53,14 +54,17 @@ impl RingFile {
             fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)),
             "its ring is not sealed against shrinking; make it with the SDK"
         );
+        // The kernel copies bytes in any order, so the header counts only after its magic number.
+        let mut magic = [0; 8];
+        if file.read_exact_at(&mut magic, 0).is_err() || magic != MAGIC.to_le_bytes() {
+            return Ok(None);
+        }
+        fence(Ordering::Acquire);
         let mut header = [0; HEADER_BYTES];
         let size = file
             .read_exact_at(&mut header, 0)
             .and_then(|()| file.metadata());
-        let geometry = match Geometry::parse(&header, size.map_or(0, |file| file.len())) {
-            Err(HeaderError::NotReady) => return Ok(None),
-            parsed => parsed.map_err(|error| anyhow!("{error}"))?,
-        };
+        let geometry = Geometry::parse(&header, size.map_or(0, |file| file.len()))?;
         let memory = MmapOptions::new()
             .len(geometry.total_bytes())
             .map_raw(&file);

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use awaitscope_protocol::{Geometry, Ring};
 
-use super::trampolines;
+use super::{loader, trampolines};
 use crate::intern::INTERNER;
 use crate::thread::Thread;
 
@@ -60,8 +60,9 @@ fn create() -> Option<Shared> {
     let geometry = choose_geometry()?;
     let file = sealed_file(geometry)?;
     let (ring, base) = map(&file, geometry, None)?;
-    // SAFETY: the handler makes only calls that are safe in the child of a threaded process.
-    if unsafe { libc::pthread_atfork(None, None, Some(after_fork)) } != 0 {
+    let (before, in_parent) = (loader::before_fork, loader::after_fork_in_parent);
+    // SAFETY: the last handler makes only calls that are safe in the child of a threaded process.
+    if unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(after_fork)) } != 0 {
         return None;
     }
     ring.initialize(&trampolines::table());
@@ -153,6 +154,7 @@ fn inode_of(descriptor: RawFd) -> Option<u64> {
 
 /// The child must not write into its parent's lanes.
 extern "C" fn after_fork() {
+    loader::after_fork_in_child();
     Thread::with(Thread::forget_lane);
     if let Some(Some(shared)) = SHARED.get()
         && !shared.foreign.load(Relaxed)

@@ -1,6 +1,11 @@
-//! Linux on x86_64.
+//! Linux on x86_64 and aarch64.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
+mod loader;
 mod memory;
+mod rule_cache;
 mod rules;
 mod trampolines;
 mod walk;

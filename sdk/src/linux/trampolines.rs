@@ -4,37 +4,21 @@
 //! own number, so no linker can fold two into one. The ring publishes their addresses, so `strip`
 //! does not matter.
 
-use std::arch::naked_asm;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 use awaitscope_protocol::{TRAMPOLINES, TrampolineTable};
 
+use super::arch::{self, TRAMPOLINE_BYTES};
+
 type Callee = unsafe extern "C-unwind" fn(*mut ());
 type Trampoline = unsafe extern "C-unwind" fn(*mut (), Callee);
-
-/// The size of the six instructions below.
-const TRAMPOLINE_BYTES: u64 = 1 + 3 + 5 + 2 + 1 + 1;
 
 macro_rules! trampolines {
     ($($name:ident = $slot:literal)*) => {
         $(
             #[unsafe(naked)]
             unsafe extern "C-unwind" fn $name(argument: *mut (), callee: Callee) {
-                naked_asm!(
-                    ".cfi_startproc",
-                    "push rbp",
-                    ".cfi_def_cfa_offset 16",
-                    ".cfi_offset rbp, -16",
-                    "mov rbp, rsp",
-                    "mov eax, {slot}",
-                    "call rsi",
-                    "pop rbp",
-                    ".cfi_def_cfa_offset 8",
-                    ".cfi_restore rbp",
-                    "ret",
-                    ".cfi_endproc",
-                    slot = const $slot,
-                )
+                arch::trampoline!($slot)
             }
         )*
         static SLOTS: [Trampoline; TRAMPOLINES] = [$($name),*];
@@ -52,7 +36,7 @@ trampolines! {
 pub fn table() -> TrampolineTable {
     TrampolineTable::new(SLOTS.map(|slot| {
         let start = slot as usize as u64;
-        start..start + TRAMPOLINE_BYTES
+        start..start + TRAMPOLINE_BYTES as u64
     }))
 }
 
@@ -96,9 +80,8 @@ mod tests {
         assert!(table().is_distinct());
         for (slot, range) in table().ranges().iter().enumerate() {
             // SAFETY: the range is code of this program.
-            let code = unsafe { *(range.start as *const [u8; TRAMPOLINE_BYTES as usize]) };
-            let (push_rbp, ret) = (0x55, 0xc3);
-            assert_eq!((code[0], code[5], code[12]), (push_rbp, slot as u8, ret));
+            let code = unsafe { *(range.start as *const [u8; TRAMPOLINE_BYTES]) };
+            assert_eq!(code, arch::trampoline_code(slot as u8));
         }
     }
 }

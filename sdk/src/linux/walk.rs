@@ -3,39 +3,27 @@
 //! It reads only between the stack pointer and the top of this thread's stack, so a wrong rule can
 //! end the walk but cannot fault.
 
-use std::arch::asm;
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::rules::{self, Rule};
-use crate::origin::Addresses;
+use super::arch;
+use super::rule_cache::Rules;
+use super::rules::Rule;
+use crate::origin::{Addresses, Reach};
 
 /// The registers at one instruction of a function that has not returned yet.
 pub struct Site {
-    address: u64,
-    sp: u64,
-    bp: u64,
+    pub(super) address: u64,
+    pub(super) sp: u64,
+    pub(super) fp: u64,
 }
 
 impl Site {
     /// A site inside the function that this is inlined into.
     #[inline(always)]
     pub fn here() -> Self {
-        let (address, sp, bp);
-        // SAFETY: it only copies registers. They are named, so that none of them is rbp.
-        unsafe {
-            asm!(
-                "2: lea rax, [rip + 2b]",
-                "mov rcx, rsp",
-                "mov rdx, rbp",
-                out("rax") address,
-                out("rcx") sp,
-                out("rdx") bp,
-                options(preserves_flags),
-            );
-        }
-        Self { address, sp, bp }
+        arch::site()
     }
 
     pub fn address(&self) -> u64 {
@@ -43,43 +31,45 @@ impl Site {
     }
 
     /// Pushes this site and its callers, up to the nearest trampoline or the start of the thread.
-    /// False if it did not get that far.
-    pub fn walk(&self, addresses: &mut Addresses) -> bool {
+    pub fn walk(&self, addresses: &mut Addresses) -> Reach {
         addresses.push(self.address);
         let stack = thread_stack();
         // A fiber or a signal handler may run on a stack whose bounds we do not know.
-        stack.contains(&self.sp) && self.push_callers(self.sp..stack.end, addresses).is_some()
+        if !stack.contains(&self.sp) {
+            return Reach::Part;
+        }
+        let reach = self.push_callers(self.sp..stack.end, addresses);
+        reach.unwrap_or(Reach::Part)
     }
 
-    fn push_callers(&self, live: Range<u64>, addresses: &mut Addresses) -> Option<()> {
+    fn push_callers(&self, live: Range<u64>, addresses: &mut Addresses) -> Option<Reach> {
         let read = |address: u64| {
             let readable = live.contains(&address) && address.is_multiple_of(8);
             // SAFETY: the word is in the part of this thread's stack that is in use.
             readable.then(|| unsafe { (address as *const u64).read_volatile() })
         };
-        let (mut sp, mut bp) = (self.sp, self.bp);
-        let mut rule = rules::at(self.address);
-        loop {
-            let frame = match rule {
-                Rule::Frame(frame) => frame,
-                Rule::Root => return Some(()),
-                Rule::Trampoline | Rule::Unknown => return None,
-            };
-            let cfa = (if frame.from_bp { bp } else { sp }).checked_add(frame.cfa_offset)?;
+        let (mut sp, mut fp) = (self.sp, self.fp);
+        let mut rules = Rules::default();
+        let mut rule = rules.at(self.address);
+        while let Rule::Frame(frame) = rule {
+            let cfa = (if frame.from_fp { fp } else { sp }).checked_add(frame.cfa_offset)?;
             if cfa <= sp {
                 return None;
             }
-            let caller = read(cfa - 8)?.checked_sub(1)?;
-            if frame.bp_below_cfa != 0 {
-                bp = read(cfa.checked_sub(frame.bp_below_cfa)?)?;
+            let saved = read(cfa.checked_sub(frame.return_below_cfa)?)?;
+            let caller = arch::unsigned(saved).checked_sub(1)?;
+            if frame.fp_below_cfa != 0 {
+                fp = read(cfa.checked_sub(frame.fp_below_cfa)?)?;
             }
             sp = cfa;
-            rule = rules::at(caller);
-            if rule == Rule::Trampoline {
-                return Some(());
+            rule = rules.at(caller);
+            match rule {
+                Rule::Trampoline => return Some(Reach::Whole),
+                Rule::OtherTrampoline => return Some(Reach::OtherRing),
+                _ => addresses.try_push(caller).ok()?,
             }
-            addresses.try_push(caller).ok()?;
         }
+        (rule == Rule::Root).then_some(Reach::Whole)
     }
 }
 
@@ -131,7 +121,7 @@ mod tests {
             0
         }
         let (mut ours, mut system) = (Addresses::new(), Vec::<u64>::new());
-        assert!(Site::here().walk(&mut ours));
+        assert_eq!(Site::here().walk(&mut ours), Reach::Whole);
         // SAFETY: `visit` has the signature that the unwinder expects.
         unsafe { _Unwind_Backtrace(visit, (&raw mut system).cast()) };
         (ours[1..].to_vec(), system[1..].to_vec())
@@ -157,12 +147,64 @@ mod tests {
         }
     }
 
+    #[inline(never)]
+    fn through_a_frame_of<const BYTES: usize>() -> (Vec<u64>, Vec<u64>) {
+        let room = MaybeUninit::<[u8; BYTES]>::uninit();
+        black_box(&room);
+        black_box(both_walks())
+    }
+
+    #[test]
+    fn frames_too_large_for_the_cache_are_walked_too() {
+        for walk in [
+            through_a_frame_of::<300_000>,
+            through_a_frame_of::<1_100_000>,
+        ]
+        .repeat(2)
+        {
+            let (ours, system) = walk();
+            assert_eq!(ours, system);
+        }
+    }
+
     #[test]
     fn the_walk_ends_below_the_nearest_trampoline() {
         let (ours, system) = call_through(3, || call_through(9, || through_realigned_frames(1)));
         assert!(system.starts_with(&ours));
         let table = crate::platform::trampolines::table();
         assert_eq!(table.slot_of(system[ours.len()]), Some(9));
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    #[test]
+    fn the_walk_passes_a_signed_return_address() {
+        type Walks = (Vec<u64>, Vec<u64>);
+
+        /// What GCC makes of a function under `-mbranch-protection=standard`.
+        #[unsafe(naked)]
+        extern "C" fn signed(walks: &mut Walks, callee: extern "C" fn(&mut Walks)) {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "hint #25",
+                ".cfi_negate_ra_state",
+                "stp x29, x30, [sp, #-400]!",
+                ".cfi_def_cfa_offset 400",
+                ".cfi_offset x29, -400",
+                ".cfi_offset x30, -392",
+                "mov x29, sp",
+                "blr x1",
+                "ldp x29, x30, [sp], #400",
+                "hint #29",
+                "ret",
+                ".cfi_endproc",
+            )
+        }
+        extern "C" fn walk(walks: &mut Walks) {
+            *walks = through_realigned_frames(1);
+        }
+        let mut walks = Walks::default();
+        signed(&mut walks, walk);
+        assert_eq!(walks.0, walks.1);
     }
 
     #[test]
@@ -173,7 +215,7 @@ mod tests {
             ..Site::here()
         };
         let mut addresses = Addresses::new();
-        assert!(!site.walk(&mut addresses));
+        assert_eq!(site.walk(&mut addresses), Reach::Part);
         assert_eq!(addresses[..], [site.address]);
     }
 }
