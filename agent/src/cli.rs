@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use crate::debug_info::DebugOptions;
 use crate::output::Destination;
 
 /// Shows which async caller caused the CPU time.
@@ -82,6 +83,9 @@ pub struct Results {
 
     #[command(flatten)]
     pub view: View,
+
+    #[command(flatten)]
+    pub debug: DebugOptions,
 
     /// Write the counts of samples and of all that was lost to this file, as JSON
     #[arg(long, value_name = "FILE")]

@@ -3,6 +3,7 @@
 mod capture;
 mod cli;
 mod console;
+mod debug_info;
 mod dotnet;
 mod naming;
 mod output;

@@ -2,11 +2,17 @@
 
 use std::fmt::Write;
 use std::fs::File;
+use std::ops::Range;
 
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSegment};
+use object::{Endianness, Object, ObjectSection, ObjectSegment};
+
+use crate::search::supplement;
 
 pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
+
+/// `e_shoff`, and `e_shnum` with `e_shstrndx`.
+const SECTION_FIELDS: [Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
 
 /// A position in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,7 +48,22 @@ impl Binary {
     pub fn map(file: &File) -> Result<Self, BinaryError> {
         // SAFETY: the parsers check every length when they use it, so changed bytes give wrong
         // names at worst. Code that is running is not rewritten in place by any installer.
-        Self::from_bytes(unsafe { memmap2::Mmap::map(file) }?)
+        let bytes = unsafe { memmap2::Mmap::map(file) }?;
+        let is_elf = bytes.starts_with(&object::elf::ELFMAG);
+        match Self::from_bytes(bytes) {
+            Err(BinaryError::Format(_)) if is_elf => Self::map_without_sections(file),
+            result => result,
+        }
+    }
+
+    /// The loader reads no section header, so a program runs with damaged ones too.
+    fn map_without_sections(file: &File) -> Result<Self, BinaryError> {
+        // SAFETY: as in `map`. The writes go to a private copy of the first page.
+        let mut bytes = unsafe { memmap2::MmapOptions::new().map_copy(file) }?;
+        for field in SECTION_FIELDS {
+            bytes.get_mut(field).unwrap_or_default().fill(0);
+        }
+        Self::from_bytes(bytes.make_read_only()?)
     }
 
     /// An ELF image that is already in memory, such as the vDSO.
@@ -68,6 +89,18 @@ impl Binary {
     /// The GNU build id, in hexadecimal.
     pub fn build_id(&self) -> Option<&str> {
         self.build_id.as_deref()
+    }
+
+    /// The id that it is looked up by as a debug file: its build id, or a supplement's checksum.
+    pub fn debug_id(&self) -> Option<String> {
+        (self.build_id.clone()).or_else(|| supplement::own_id(&self.elf()?))
+    }
+
+    /// Whether it has DWARF or a full symbol table.
+    pub fn has_debug_info(&self) -> bool {
+        // A supplement may have only strings.
+        let has_strings = |elf: Elf<'_>| elf.section_by_name(".debug_str").is_some();
+        self.has_dwarf() || self.has_symbol_table() || self.elf().is_some_and(has_strings)
     }
 
     /// Where the file starts to run, if it can.
@@ -96,6 +129,28 @@ impl Binary {
         })
     }
 
+    pub(crate) fn has_dwarf(&self) -> bool {
+        self.elf().is_some_and(|elf| elf.has_debug_symbols())
+    }
+
+    pub(crate) fn has_symbol_table(&self) -> bool {
+        self.elf().is_some_and(|elf| elf.symbol_table().is_some())
+    }
+
+    /// A debug file has none, though it can keep the program headers that say so.
+    pub(crate) fn has_code(&self) -> bool {
+        let is_hollow = |elf: Elf<'_>| {
+            let text = elf.section_by_name(".text");
+            text.is_some_and(|text| text.file_range().is_none())
+        };
+        !self.code.is_empty() && !self.elf().is_some_and(is_hollow)
+    }
+
+    /// The file from the code with link-time address `address` on.
+    pub(crate) fn code_at(&self, address: u64) -> Option<&[u8]> {
+        self.bytes().get(self.offset_of(address)?.0 as usize..)
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         (*self.bytes).as_ref()
     }
@@ -106,7 +161,7 @@ impl Binary {
     }
 }
 
-fn hexadecimal(bytes: &[u8]) -> String {
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
         text

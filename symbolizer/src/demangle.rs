@@ -13,6 +13,8 @@ const CLONE_SUFFIXES: [&str; 7] = [
     ".localalias",
 ];
 
+const PLT: &str = "@plt";
+
 /// A function's name, without hash, signature, Rust's generic arguments or closure markers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FunctionName {
@@ -25,6 +27,11 @@ pub struct FunctionName {
 impl FunctionName {
     /// Demangles Rust, in both schemes, and C++. Both Rust schemes give the same name.
     pub fn demangle(symbol: &str) -> Self {
+        if let Some(callee) = symbol.strip_suffix(PLT).filter(|it| !it.ends_with(PLT)) {
+            let mut name = Self::demangle(callee);
+            name.text.push_str(PLT);
+            return name;
+        }
         if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
             return simplify_rust(&format!("{rust:#}"));
         }
@@ -173,6 +180,7 @@ mod tests {
             ("_ZNK4shop4Cart5totalEid", "shop::Cart::total"),
             ("_Z5priceIiET_S0_.isra.0.cold", "price<int>"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("_ZNK4shop4Cart5totalEid@plt", "shop::Cart::total@plt"),
             ("deflate.part.0", "deflate"),
             ("f", "f"),
             ("_Znonsense", "_Znonsense"),

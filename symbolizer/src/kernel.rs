@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::symbols::is_marker;
+
 /// No function is longer; what lies further from a symbol is code that the list does not have.
 const LONGEST_FUNCTION: u64 = 256 << 10;
 
@@ -22,6 +24,7 @@ impl KernelSymbols {
                 && let Ok(address @ 1..) = u64::from_str_radix(address, 16)
                 // The padding before a function, which never runs.
                 && !name.starts_with("__pfx_")
+                && !is_marker(name.as_bytes())
             {
                 let start = parsed.names.len() as u32;
                 parsed.names.push_str(name);
@@ -31,6 +34,8 @@ impl KernelSymbols {
             }
         }
         parsed.symbols.sort_by_key(|(address, _)| *address);
+        // Of aliases, the kernel lists first the one that it prints itself: `memcpy`, not `__pi_memcpy`.
+        parsed.symbols.dedup_by_key(|(address, _)| *address);
         parsed
     }
 
@@ -69,6 +74,19 @@ mod tests {
             .map(name),
             [None, Some("first"), Some("second"), None, Some("ext4_read")]
         );
+    }
+
+    #[test]
+    fn aliases_and_mapping_symbols_name_nothing() {
+        let symbols = KernelSymbols::parse(
+            "ffff800008010000 T clear_page\n\
+             ffff800008010000 T __pi_clear_page\n\
+             ffff800001000000 t $x\t[ext4]\n\
+             ffff800001000000 t ext4_read\t[ext4]\n\
+             ffff800001000010 t $d\t[ext4]\n",
+        );
+        assert_eq!(symbols.name(0xffff_8000_0801_0004), Some("clear_page"));
+        assert_eq!(symbols.name(0xffff_8000_0100_0014), Some("ext4_read"));
     }
 
     #[test]

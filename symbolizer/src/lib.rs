@@ -4,13 +4,14 @@
 //!
 //! ```
 //! use std::sync::Arc;
-//! use awaitscope_symbolizer::{Binary, FunctionName, HostFiles, Symbolizer};
+//! use awaitscope_symbolizer::{Binary, DebugSearch, FunctionName, HostFiles, Symbolizer};
 //!
 //! let path = std::env::current_exe()?;
 //! let binary = Arc::new(Binary::map(&std::fs::File::open(&path)?)?);
 //! let entry = binary.entry_point().unwrap();
 //!
-//! let frames = Symbolizer::new(binary, &path, &HostFiles).frames(entry);
+//! let symbolizer = Symbolizer::new(binary, &path, Arc::new(HostFiles), &DebugSearch::default());
+//! let frames = symbolizer.frames(entry);
 //! let symbol = frames[0].symbol.as_deref().unwrap();
 //! assert_eq!(FunctionName::demangle(symbol).text, "_start");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -18,15 +19,18 @@
 
 mod bare_rust;
 mod binary;
-mod debug_file;
 mod demangle;
+mod dwarf;
 mod kernel;
+mod search;
+mod survey;
 mod symbolizer;
 mod symbols;
 pub mod unwind;
 
 pub use binary::{Binary, BinaryError, FileOffset};
-pub use debug_file::{Files, HostFiles};
 pub use demangle::FunctionName;
 pub use kernel::KernelSymbols;
+pub use search::{DebugFolder, DebugSearch, DebugServer, Files, HostFiles};
+pub use survey::{NameSource, Problem, Survey};
 pub use symbolizer::{SourceFrame, Symbolizer};

@@ -1,18 +1,14 @@
 //! From a place in a binary to functions, files and lines.
 
-use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gimli::{EndianSlice, LittleEndian, SectionId};
-use object::{Object, ObjectSection};
-use typed_arena::Arena;
-
-use crate::binary::Elf;
-use crate::symbols::SymbolTable;
-use crate::{Binary, FileOffset, Files, bare_rust, debug_file, demangle};
-
-type Dwarf<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
+use crate::dwarf::{Dwarf, Storage};
+use crate::search::{Candidate, Places, debug_file};
+use crate::symbols::{Plt, SymbolTable, mini};
+use crate::{
+    Binary, DebugSearch, FileOffset, Files, NameSource, Problem, Survey, bare_rust, demangle,
+};
 
 /// One function at an address. Calls that were inlined give several.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,13 +23,19 @@ pub struct SourceFrame {
 
 struct Owner {
     binary: Arc<Binary>,
-    debug: Option<Binary>,
-    decompressed: Arena<Vec<u8>>,
+    path: PathBuf,
+    files: Arc<dyn Files>,
+    search: DebugSearch,
+    storage: Storage,
 }
 
 struct Tables<'a> {
     symbols: SymbolTable<'a>,
+    plt: Option<Plt<'a>>,
     dwarf: Option<Dwarf<'a>>,
+    /// The best source other than DWARF.
+    symbol_source: NameSource,
+    debug_file: Option<PathBuf>,
 }
 
 self_cell::self_cell! {
@@ -44,60 +46,33 @@ self_cell::self_cell! {
     }
 }
 
-/// Names the code of one binary. DWARF is parsed unit by unit, when an address needs it.
+/// Names the code of one binary.
 pub struct Symbolizer(Loaded);
 
 impl Symbolizer {
-    /// Looks in `files` for a separate debug file if `binary`, which is at `path`, has no DWARF.
-    pub fn new(binary: Arc<Binary>, path: &Path, files: &dyn Files) -> Self {
-        let stripped = !binary.elf().is_some_and(|elf| elf.has_debug_symbols());
+    /// For `binary`, which is at `path` in `files`. What it lacks of its debug info is looked for
+    /// there and by `search`.
+    pub fn new(
+        binary: Arc<Binary>,
+        path: &Path,
+        files: Arc<dyn Files>,
+        search: &DebugSearch,
+    ) -> Self {
         let owner = Owner {
-            debug: stripped
-                .then(|| debug_file::find(&binary, path, files))
-                .flatten(),
             binary,
-            decompressed: Arena::new(),
+            path: path.into(),
+            files,
+            search: search.clone(),
+            storage: Storage::default(),
         };
-        Self(Loaded::new(owner, |owner| {
-            let files = [Some(&*owner.binary), owner.debug.as_ref()];
-            let files: Vec<_> = files
-                .into_iter()
-                .flatten()
-                .filter_map(Binary::elf)
-                .collect();
-            Tables {
-                symbols: SymbolTable::new(files.iter()),
-                dwarf: files
-                    .last()
-                    .and_then(|elf| load_dwarf(elf, &owner.decompressed)),
-            }
-        }))
+        Self(Loaded::new(owner, |owner| Tables::load(owner)))
     }
 
     /// The functions at `offset`, innermost first. Empty if nothing is known of it.
     pub fn frames(&self, offset: FileOffset) -> Vec<SourceFrame> {
         self.0.with_dependent(|owner, tables| {
-            let Some(address) = owner.binary.address_of(offset) else {
-                return Vec::new();
-            };
-            let dwarf = tables.dwarf.as_ref();
-            let mut frames = dwarf
-                .and_then(|dwarf| dwarf_frames(dwarf, address).ok())
-                .unwrap_or_default();
-            frames.iter_mut().rev().skip(1).for_each(bare_rust::qualify);
-            if let Some(symbol) = tables.symbols.find(address) {
-                // A bare DWARF name lacks its namespace, or is an internal alias as in glibc.
-                let mut outermost = frames.pop().unwrap_or_default();
-                if !outermost
-                    .symbol
-                    .as_deref()
-                    .is_some_and(demangle::is_mangled)
-                {
-                    outermost.symbol = Some(String::from_utf8_lossy(symbol.name).into_owned());
-                }
-                frames.push(outermost);
-            }
-            frames
+            let address = owner.binary.address_of(offset);
+            address.map_or(Vec::new(), |address| tables.frames(address))
         })
     }
 
@@ -113,44 +88,109 @@ impl Symbolizer {
             })
         })
     }
-}
 
-fn load_dwarf<'a>(elf: &Elf<'a>, decompressed: &'a Arena<Vec<u8>>) -> Option<Dwarf<'a>> {
-    let sections = gimli::Dwarf::load(|id| {
-        // These are large and say nothing of functions or lines.
-        let unused = matches!(
-            id,
-            SectionId::DebugLoc
-                | SectionId::DebugLocLists
-                | SectionId::DebugMacro
-                | SectionId::DebugTypes
-        );
-        let section = elf.section_by_name(id.name()).filter(|_| !unused);
-        let bytes: &[u8] = match section
-            .map(|section| section.uncompressed_data())
-            .transpose()?
-        {
-            Some(Cow::Borrowed(bytes)) => bytes,
-            Some(Cow::Owned(bytes)) => decompressed.alloc(bytes),
-            None => &[],
-        };
-        Ok::<_, object::Error>(EndianSlice::new(bytes, LittleEndian))
-    });
-    Dwarf::from_dwarf(sections.ok()?).ok()
-}
-
-fn dwarf_frames(dwarf: &Dwarf<'_>, address: u64) -> Result<Vec<SourceFrame>, gimli::Error> {
-    let mut found = dwarf.find_frames(address).skip_all_loads()?;
-    let mut frames = Vec::new();
-    while let Some(frame) = found.next()? {
-        let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
-        frames.push(SourceFrame {
-            symbol: frame
-                .function
-                .map(|function| function.name.to_string_lossy().into_owned()),
-            file: file.map(str::to_owned),
-            line: line.filter(|&line| line != 0),
-        });
+    /// What the addresses so far needed and could not have: the first problem of each kind.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.0.borrow_owner().storage.problems.borrow().clone()
     }
-    Ok(frames)
+
+    /// Says where names come from. It looks for all split units, which takes time.
+    pub fn survey(&self) -> Survey {
+        self.0.with_dependent(|_, tables| {
+            let dwarf = tables.dwarf.as_ref();
+            let (split_units, split_units_missing) = dwarf.map_or((0, 0), Dwarf::count_split_units);
+            Survey {
+                source: match dwarf {
+                    Some(dwarf) if dwarf.has_bare_rust() => NameSource::LineTables,
+                    Some(_) => NameSource::Dwarf,
+                    None => tables.symbol_source,
+                },
+                debug_file: tables.debug_file.clone(),
+                split_units,
+                split_units_missing,
+                problems: self.problems(),
+            }
+        })
+    }
+}
+
+impl<'a> Tables<'a> {
+    fn load(owner: &'a Owner) -> Self {
+        let (binary, storage) = (&*owner.binary, &owner.storage);
+        let places = Places {
+            binary: Candidate {
+                files: &*owner.files,
+                path: owner.path.clone(),
+            },
+            search: &owner.search,
+        };
+        let found = (!binary.has_dwarf())
+            .then(|| debug_file::find(binary, &places, &mut storage.problems.borrow_mut()))
+            .flatten();
+        let debug_file = found.as_ref().map(|found| found.at.path.clone());
+        let mut files = vec![binary];
+        let (holder, at, real_path) = match found {
+            Some(found) => {
+                files.push(storage.keep(found.binary));
+                (files[1], found.at, found.real_path)
+            }
+            None => (binary, places.binary.clone(), owner.path.clone()),
+        };
+        let dwarf = (holder.elf().filter(|_| holder.has_dwarf()))
+            .and_then(|elf| Dwarf::load(&elf, at, &real_path, places, storage));
+
+        let mut symbol_source = NameSource::SymbolTable;
+        if !files.iter().any(|file| file.has_symbol_table()) {
+            symbol_source = NameSource::DynamicSymbols;
+            match mini::unpack(binary) {
+                Ok(None) => {}
+                Ok(Some(file)) => {
+                    files.push(storage.keep(file));
+                    symbol_source = NameSource::MiniDebugInfo;
+                }
+                Err(_) => storage.report(Problem::Damaged(owner.path.clone())),
+            }
+        }
+        let files: Vec<_> = files.into_iter().filter_map(Binary::elf).collect();
+        let symbols = SymbolTable::new(&files);
+        if symbols.is_empty() {
+            symbol_source = NameSource::Nothing;
+        }
+        Self {
+            plt: Plt::new(binary, &files),
+            symbols,
+            dwarf,
+            symbol_source,
+            debug_file,
+        }
+    }
+
+    fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let symbol = self.symbols.find(address);
+        let plt = self.plt.as_ref();
+        if let Some(name) = plt.and_then(|plt| plt.name(address, &self.symbols)) {
+            return vec![SourceFrame {
+                symbol: Some(name),
+                ..SourceFrame::default()
+            }];
+        }
+        let dwarf = self.dwarf.as_ref();
+        let mut frames = dwarf
+            .and_then(|dwarf| dwarf.frames(address).ok())
+            .unwrap_or_default();
+        frames.iter_mut().rev().skip(1).for_each(bare_rust::qualify);
+        if let Some(symbol) = symbol {
+            // A bare DWARF name lacks its namespace, or is an internal alias as in glibc.
+            let mut outermost = frames.pop().unwrap_or_default();
+            if !outermost
+                .symbol
+                .as_deref()
+                .is_some_and(demangle::is_mangled)
+            {
+                outermost.symbol = Some(String::from_utf8_lossy(symbol.name).into_owned());
+            }
+            frames.push(outermost);
+        }
+        frames
+    }
 }

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use awaitscope_symbolizer::unwind::{Cfa, Rule, UnwindTable};
-use awaitscope_symbolizer::{Binary, FileOffset, Files, FunctionName, HostFiles, Symbolizer};
+use awaitscope_symbolizer::{
+    Binary, DebugSearch, FileOffset, Files, FunctionName, HostFiles, Symbolizer,
+};
 use object::{Object, ObjectSection, ObjectSymbol};
 use tempfile::TempDir;
 
@@ -56,9 +58,19 @@ impl Fixture {
         Binary::map(&File::open(self.path("/cart")).unwrap()).unwrap()
     }
 
+    fn symbolizer(&self, binary: Binary) -> Symbolizer {
+        let root = Arc::new(Root(self.root.path().into()));
+        Symbolizer::new(
+            binary.into(),
+            "/cart".as_ref(),
+            root,
+            &DebugSearch::default(),
+        )
+    }
+
     /// Each frame's name, and the comment on its line.
     fn frames(&self) -> Vec<String> {
-        let symbolizer = Symbolizer::new(Arc::new(self.binary()), Path::new("/cart"), self);
+        let symbolizer = self.symbolizer(self.binary());
         let frames = symbolizer.frames(self.marked).into_iter().map(|frame| {
             let name = FunctionName::demangle(&frame.symbol.unwrap()).text;
             let Some((file, line)) = frame.file.zip(frame.line) else {
@@ -72,9 +84,11 @@ impl Fixture {
     }
 }
 
-impl Files for Fixture {
-    fn open(&self, path: &Path) -> Option<File> {
-        HostFiles.open(&self.path(path))
+struct Root(PathBuf);
+
+impl Files for Root {
+    fn open(&self, path: &Path) -> Vec<File> {
+        HostFiles.open(&self.0.join(path.strip_prefix("/").unwrap()))
     }
 }
 
@@ -188,7 +202,7 @@ fn damaged_files_give_errors_or_poor_answers_but_no_panic() {
             continue;
         };
         UnwindTable::compile(&binary);
-        Symbolizer::new(Arc::new(binary), Path::new("/cart"), &fixture).frames(fixture.marked);
+        fixture.symbolizer(binary).frames(fixture.marked);
         opened += 1;
     }
     assert!(opened > 1000);

@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 use std::process::Command;
 use std::sync::Arc;
 
-use awaitscope_symbolizer::{Binary, HostFiles, SourceFrame, Symbolizer};
+use awaitscope_symbolizer::{Binary, DebugSearch, HostFiles, SourceFrame, Symbolizer};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 const ADDRESSES: u64 = 10_000;
@@ -121,7 +121,8 @@ fn names_inlining_and_lines_agree() {
         .map(|n| text.address() + n * text.size() / ADDRESSES)
         .collect();
     let binary = Arc::new(Binary::from_bytes(bytes.clone()).unwrap());
-    let symbolizer = Symbolizer::new(Arc::clone(&binary), path, &HostFiles);
+    let search = DebugSearch::default();
+    let symbolizer = Symbolizer::new(Arc::clone(&binary), path, Arc::new(HostFiles), &search);
 
     let answers = ask_llvm(&addresses);
     assert_eq!(answers.len(), addresses.len());

@@ -4,6 +4,7 @@
 mod managed;
 mod module_file;
 mod namer;
+pub mod unnamed;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 use awaitscope_stitch::LogicalStack;
-use awaitscope_symbolizer::FileOffset;
+use awaitscope_symbolizer::{DebugSearch, FileOffset};
 
 pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
@@ -68,12 +69,12 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn start(view: View) -> Result<Self> {
+    pub fn start(view: View, search: DebugSearch) -> Result<Self> {
         let (work, batches) = channel::<Vec<Message>>();
         let thread = std::thread::Builder::new()
             .name("naming".into())
             .spawn(move || {
-                let mut namer = Namer::new(view);
+                let mut namer = Namer::new(view, search);
                 batches
                     .into_iter()
                     .flatten()

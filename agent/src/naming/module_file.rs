@@ -8,9 +8,11 @@ use std::sync::Arc;
 use awaitscope_dotnet::assembly::Bytes;
 use awaitscope_dotnet::symbols::Symbols;
 use awaitscope_stitch::Role;
-use awaitscope_symbolizer::{Binary, FileOffset, FunctionName, SourceFrame, Symbolizer};
+use awaitscope_symbolizer::{
+    Binary, DebugSearch, FileOffset, FunctionName, SourceFrame, Symbolizer,
+};
 
-use super::managed;
+use super::{managed, unnamed};
 use crate::profile::{Frame, Kind};
 use crate::target::Root;
 
@@ -65,14 +67,16 @@ impl ModuleFile {
 
 pub struct ModuleNames {
     file: ModuleFile,
+    search: DebugSearch,
     symbolizer: OnceCell<Symbolizer>,
     symbols: Option<Symbols<Arc<Root>>>,
 }
 
 impl ModuleNames {
-    pub fn new(file: ModuleFile) -> Self {
+    pub fn new(file: ModuleFile, search: DebugSearch) -> Self {
         Self {
             file,
+            search,
             symbolizer: OnceCell::new(),
             symbols: None,
         }
@@ -92,7 +96,13 @@ impl ModuleNames {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        self.symbols.iter().flat_map(managed::problems)
+        let native = self
+            .symbolizer
+            .get()
+            .into_iter()
+            .flat_map(Symbolizer::problems);
+        let native = native.map(|problem| format!("{}: {problem}", self.file.shown_path));
+        native.chain(self.symbols.iter().flat_map(managed::problems))
     }
 
     fn symbolizer(&self) -> Option<&Symbolizer> {
@@ -101,8 +111,9 @@ impl ModuleNames {
         } = &self.file;
         let binary = binary.as_ref()?;
         Some(
-            self.symbolizer
-                .get_or_init(|| Symbolizer::new(Arc::clone(binary), path, &**root)),
+            self.symbolizer.get_or_init(|| {
+                Symbolizer::new(Arc::clone(binary), path, root.clone(), &self.search)
+            }),
         )
     }
 
@@ -125,15 +136,13 @@ impl ModuleNames {
             .collect()
     }
 
-    fn frame(&self, source: SourceFrame, FileOffset(offset): FileOffset) -> Frame {
+    fn frame(&self, source: SourceFrame, offset: FileOffset) -> Frame {
         let name = source.symbol.as_deref().map(FunctionName::demangle);
         let name = name
             .filter(|name| !name.text.is_empty())
-            .unwrap_or_else(|| {
-                let file = self.file.shown_path.rsplit('/').next().unwrap_or_default();
-                // Brackets are for frames that are not code.
-                let text = format!("{}+{offset:#x}", file.trim_matches(['[', ']']));
-                FunctionName { text, closures: 0 }
+            .unwrap_or_else(|| FunctionName {
+                text: unnamed::label(&self.file.shown_path, offset),
+                closures: 0,
             });
         Frame {
             name: name.text.into(),

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use awaitscope_stitch::{Names, Role, Shown, present, present_physical};
-use awaitscope_symbolizer::{FunctionName, KernelSymbols};
+use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
 use rustc_hash::FxHashMap;
 
 use super::managed::RuntimeNames;
@@ -17,6 +17,7 @@ type Named = (FrameId, Role);
 
 pub struct Namer {
     view: View,
+    search: DebugSearch,
     profile: Profile,
     modules: FxHashMap<ModuleId, ModuleNames>,
     runtimes: FxHashMap<RuntimeId, RuntimeNames>,
@@ -25,9 +26,10 @@ pub struct Namer {
 }
 
 impl Namer {
-    pub fn new(view: View) -> Self {
+    pub fn new(view: View, search: DebugSearch) -> Self {
         Self {
             view,
+            search,
             profile: Profile::default(),
             modules: FxHashMap::default(),
             runtimes: FxHashMap::default(),
@@ -41,7 +43,8 @@ impl Namer {
     pub fn take(&mut self, message: Message) {
         match message {
             Message::Module(id, file) => {
-                self.modules.insert(id, ModuleNames::new(file));
+                self.modules
+                    .insert(id, ModuleNames::new(file, self.search.clone()));
             }
             Message::ModuleGone(gone) => {
                 if let Some(module) = self.modules.remove(&gone) {

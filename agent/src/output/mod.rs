@@ -13,6 +13,7 @@ use anyhow::Result;
 use self::file::OutputFile;
 use crate::cli::View;
 use crate::console;
+use crate::naming::unnamed;
 use crate::profile::{About, Profile};
 use crate::stats::Stats;
 
@@ -99,6 +100,9 @@ impl Outputs {
             }
         }
         warn_of_problems(profile);
+        if let Some(advice) = unnamed::advice(profile) {
+            console::say(format_args!("note: {advice}"));
+        }
         stats.warnings().iter().for_each(console::warn);
         console::say(&about.summary);
         all_written

@@ -29,13 +29,14 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .iter()
         .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
         .collect::<Result<Vec<_>>>()?;
+    let search = results.debug.local_search()?;
     let sampler = Sampler::load(&Options {
         frequency: arguments.frequency,
         allow_unsafe_kernel: arguments.allow_unsafe_kernel,
     })?;
     let mut stop = Stop::on_signals()?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
-    let naming = Naming::start(results.view)?;
+    let naming = Naming::start(results.view, search)?;
     let mut sessions = SessionThread::start(match results.view.stacks {
         Stacks::Physical => Records::Unwanted,
         Stacks::Logical if arguments.bridge => Records::Bridge,

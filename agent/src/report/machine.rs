@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use awaitscope_symbolizer::{Binary, FileOffset};
+use awaitscope_symbolizer::{Binary, DebugSearch, FileOffset};
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId};
 use rustc_hash::FxHashMap;
@@ -44,6 +44,7 @@ struct Process {
 
 pub struct Machine {
     root: Arc<Root>,
+    search: DebugSearch,
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     processes: FxHashMap<u32, Process>,
     modules: FxHashMap<Rc<MappedFile>, ModuleId>,
@@ -55,11 +56,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(header: &PerfFile, root: Arc<Root>) -> Self {
+    pub fn new(header: &PerfFile, root: Arc<Root>, search: DebugSearch) -> Self {
         let ours = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let known = header.build_ids().unwrap_or_default().into_values();
         Self {
             root,
+            search,
             build_ids: known.map(|file| (file.path, file.build_id)).collect(),
             processes: FxHashMap::default(),
             modules: FxHashMap::default(),
@@ -164,7 +166,12 @@ impl Machine {
             let path = Path::new(OsStr::from_bytes(&file.path));
             let mut binaries = (self.root.candidates(path).into_iter())
                 .filter_map(|candidate| Binary::map(&candidate).ok());
-            let binary = binaries.find(|binary| file.is(binary)).map(Arc::new);
+            let in_folders = || {
+                file.build_id.as_ref()?;
+                self.search.binary(|id| file.has_id(Some(id)))
+            };
+            let binary = binaries.find(|binary| file.has_id(binary.build_id()));
+            let binary = binary.or_else(in_folders).map(Arc::new);
             let module = ModuleFile::new(path, binary, self.root.clone());
             self.news.push(Message::Module(next, module));
             next
@@ -174,14 +181,14 @@ impl Machine {
 
 impl MappedFile {
     /// Without a recorded build id, the name has to do.
-    fn is(&self, binary: &Binary) -> bool {
+    fn has_id(&self, id: Option<&str>) -> bool {
         self.build_id.as_ref().is_none_or(|recorded| {
             let recorded = recorded.iter().fold(String::new(), |mut text, byte| {
                 let _ = write!(text, "{byte:02x}");
                 text
             });
             // An old perf pads it with zeros.
-            let rest = binary.build_id().and_then(|id| recorded.strip_prefix(id));
+            let rest = id.and_then(|id| recorded.strip_prefix(id));
             rest.is_some_and(|rest| rest.bytes().all(|digit| digit == b'0'))
         })
     }

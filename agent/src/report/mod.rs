@@ -35,6 +35,7 @@ use crate::target::Root;
 
 pub fn run(arguments: &Report) -> Result<ExitCode> {
     let results = &arguments.results;
+    let search = results.debug.local_search()?;
     let inputs = Inputs::open(&arguments.inputs)?;
     let name = inputs.perf.path.display();
     let mut perf = PerfData::open(&inputs.perf.bytes).with_context(|| name.to_string())?;
@@ -49,7 +50,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
         ));
     }
     let root = Arc::new(Root::beside(inputs.folders()));
-    let mut tally = Tally::new(Naming::start(results.view)?);
+    let mut tally = Tally::new(Naming::start(results.view, search.clone())?);
 
     let mut traced: FxHashMap<Option<u32>, Vec<PerfSample>> = FxHashMap::default();
     for nettrace in &inputs.nettraces {
@@ -58,7 +59,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
             "several nettraces are of one process; give the one that was recorded with {name}"
         );
     }
-    let mut machine = Machine::new(perf.header(), root.clone());
+    let mut machine = Machine::new(perf.header(), root.clone(), search);
     let mut times = None;
     loop {
         let next = perf.next(&mut machine).unwrap_or_else(|error| {

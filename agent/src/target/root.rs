@@ -78,13 +78,8 @@ impl Root {
 }
 
 impl Files for Root {
-    /// The host may have the debug files that an image lacks; the symbolizer checks that they fit.
-    fn open(&self, path: &Path) -> Option<File> {
-        let on_host = || {
-            path.starts_with("/usr/lib/debug")
-                .then(|| open_regular(path))?
-        };
-        self.candidates(path).into_iter().next().or_else(on_host)
+    fn open(&self, path: &Path) -> Vec<File> {
+        self.candidates(path)
     }
 }
 

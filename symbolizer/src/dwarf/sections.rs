@@ -1,0 +1,132 @@
+//! The bytes of DWARF sections, unpacked within bounds.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::path::Path;
+
+use gimli::{EndianSlice, LittleEndian, SectionId};
+use object::read::elf::ElfSection64;
+use object::{CompressionFormat, Endianness, Object, ObjectSection};
+use typed_arena::Arena;
+
+use crate::binary::Elf;
+use crate::{Binary, Problem};
+
+pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+/// For all the files of one binary.
+const MOST_UNPACKED: u64 = 4 << 30;
+/// Real DWARF unpacks to under ten times its file's size; a section of zeros, to thousands of times.
+const MOST_GROWTH: u64 = 64;
+
+/// Keeps what a binary's tables borrow, and what went wrong in reading it.
+#[derive(Default)]
+pub(crate) struct Storage {
+    files: Arena<Binary>,
+    unpacked: Arena<Vec<u8>>,
+    unpacked_size: Cell<u64>,
+    pub problems: RefCell<Vec<Problem>>,
+}
+
+impl Storage {
+    pub fn keep(&self, file: Binary) -> &Binary {
+        self.files.alloc(file)
+    }
+
+    /// Only the first problem of each kind is kept: one moved folder loses thousands of `.dwo` files.
+    pub fn report(&self, problem: Problem) {
+        let mut problems = self.problems.borrow_mut();
+        let kind = std::mem::discriminant(&problem);
+        if !problems
+            .iter()
+            .map(std::mem::discriminant)
+            .any(|it| it == kind)
+        {
+            problems.push(problem);
+        }
+    }
+}
+
+/// The sections of one file.
+pub(crate) struct Sections<'a, 'f> {
+    elf: &'f Elf<'a>,
+    path: &'f Path,
+    storage: &'a Storage,
+    /// How much more of it may be unpacked.
+    allowance: Cell<u64>,
+}
+
+impl<'a, 'f> Sections<'a, 'f> {
+    pub fn new(elf: &'f Elf<'a>, path: &'f Path, storage: &'a Storage) -> Self {
+        Self {
+            allowance: Cell::new((elf.data().len() as u64).saturating_mul(MOST_GROWTH)),
+            elf,
+            path,
+            storage,
+        }
+    }
+
+    /// The DWARF of a binary, a debug file or a supplement.
+    pub fn dwarf(&self) -> gimli::Dwarf<Reader<'a>> {
+        let Ok(dwarf) =
+            gimli::Dwarf::load(|id| Ok::<_, Infallible>(self.first(id, Some(id.name()))));
+        dwarf
+    }
+
+    /// A section of a `.dwo` or `.dwp` file.
+    pub fn split(&self, id: SectionId) -> Reader<'a> {
+        self.first(id, id.dwo_name())
+    }
+
+    /// Each `.debug_info.dwo`: GCC gives every type unit one of its own.
+    pub fn split_infos(&self) -> impl Iterator<Item = Reader<'a>> {
+        let names = [Ok(".debug_info.dwo"), Ok(".zdebug_info.dwo")];
+        (self.elf.sections())
+            .filter(move |section| names.contains(&section.name()))
+            .map(|section| self.read(&section))
+    }
+
+    fn first(&self, id: SectionId, name: Option<&str>) -> Reader<'a> {
+        // These are large and say nothing of functions or lines.
+        let unused = matches!(
+            id,
+            SectionId::DebugLoc
+                | SectionId::DebugLocLists
+                | SectionId::DebugMacinfo
+                | SectionId::DebugMacro
+                | SectionId::DebugNames
+                | SectionId::DebugTypes
+        );
+        let section = name
+            .filter(|_| !unused)
+            .and_then(|name| self.elf.section_by_name(name));
+        section.map_or(Reader::new(&[], LittleEndian), |section| {
+            self.read(&section)
+        })
+    }
+
+    fn read(&self, section: &ElfSection64<'a, '_, Endianness>) -> Reader<'a> {
+        let bytes = self.unpack(section).unwrap_or_else(|| {
+            self.storage.report(Problem::Damaged(self.path.into()));
+            &[]
+        });
+        Reader::new(bytes, LittleEndian)
+    }
+
+    fn unpack(&self, section: &ElfSection64<'a, '_, Endianness>) -> Option<&'a [u8]> {
+        let packed = section.compressed_data().ok()?;
+        if packed.format != CompressionFormat::None {
+            // The decoders stop at the size that the header claims.
+            let size = packed.uncompressed_size;
+            let total = self.storage.unpacked_size.get().saturating_add(size);
+            let left = self.allowance.get().checked_sub(size);
+            self.allowance.set(left.filter(|_| total <= MOST_UNPACKED)?);
+            self.storage.unpacked_size.set(total);
+        }
+        Some(match packed.decompress().ok()? {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => self.storage.unpacked.alloc(bytes),
+        })
+    }
+}
