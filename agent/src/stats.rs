@@ -1,8 +1,10 @@
 //! Counts samples and all that was lost. `docs/record.md` describes each field.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use awaitscope_dotnet::async_profiler::Joiner;
+use awaitscope_ebpf::Counters;
 use awaitscope_stitch::{Context, LogicalStack};
 use serde::Serialize;
 
@@ -27,6 +29,8 @@ pub struct Stats {
     pub notice_gaps: u64,
     pub throttles: u64,
     pub children_refused: u64,
+    pub cpus_started: u64,
+    pub unsampled_seconds: f64,
     pub frequency: u32,
     pub seconds: f64,
     pub sampler_seconds: f64,
@@ -138,6 +142,15 @@ impl Stats {
         }
     }
 
+    /// Takes over what the BPF programs have counted.
+    pub fn take_counters(&mut self, counters: Counters) {
+        self.taken = counters.samples;
+        self.lost = counters.samples_lost;
+        self.stacks_copied = counters.stacks_copied;
+        self.children_refused = counters.children_refused;
+        self.sampler_seconds = Duration::from_nanos(counters.nanoseconds).as_secs_f64();
+    }
+
     /// The figures that say how far the profile can be trusted.
     pub fn summary(&self) -> String {
         let share = |part: u64| 100.0 * part as f64 / self.samples.max(1) as f64;
@@ -174,8 +187,15 @@ impl Stats {
         let happened = losses.iter().filter(|(count, _)| *count > 0);
         let idle = "the target used next to no CPU time; put it under load, or record for longer";
         let idle = (self.samples + self.lost == 0).then(|| idle.to_owned());
+        let unsampled = (self.cpus_started > 0).then(|| {
+            format!(
+                "CPUs came online, and ran unsampled for at most {:.2} s in all; keep them online for a whole profile",
+                self.unsampled_seconds
+            )
+        });
         happened
             .map(|(count, what)| format!("{count} {what}"))
+            .chain(unsampled)
             .chain(idle)
             .collect()
     }

@@ -8,7 +8,7 @@ use aya::maps::Map;
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 use memmap2::MmapOptions;
 
-use crate::timer::Timer;
+use crate::timers::Timers;
 use crate::{Pool, SamplerError};
 
 fn program<'a>(programs: &'a mut Ebpf, name: &str) -> &'a mut Program {
@@ -26,21 +26,14 @@ pub fn attach_to_timers(
     programs: &mut Ebpf,
     cpus: &[u32],
     frequency: u32,
-) -> Result<Vec<Timer>, SamplerError> {
+) -> Result<Timers, SamplerError> {
     let loaded = <&mut PerfEvent>::try_from(program(programs, "take_sample"))
         .and_then(|program| program.load().and_then(|()| program.fd()))
         .map_err(SamplerError::at("load the sampler"))?;
     let period = 1_000_000_000 / u64::from(frequency.max(1));
-    let timers = cpus
-        .iter()
-        .map(|&cpu| Timer::open(cpu, period, loaded.as_fd()));
-    timers
-        // That CPU has just gone offline.
-        .filter(|timer| {
-            timer.as_ref().err().and_then(io::Error::raw_os_error) != Some(libc::ENODEV)
-        })
-        .collect::<Result<_, _>>()
-        .map_err(SamplerError::at("open the CPU clock"))
+    let program = loaded.as_fd().try_clone_to_owned();
+    let timers = program.and_then(|program| Timers::open(cpus, period, program));
+    timers.map_err(SamplerError::at("open the CPU clock"))
 }
 
 pub fn map_pool(map: Map) -> io::Result<Pool> {

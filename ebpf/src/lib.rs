@@ -8,9 +8,11 @@
 
 mod abi;
 mod attach;
+mod clock;
 mod dotnet;
 mod encode;
 mod error;
+mod event;
 mod host_walk;
 mod messages;
 mod pool;
@@ -19,14 +21,17 @@ mod sample;
 mod sampler;
 mod sideband;
 mod timer;
+mod timers;
 
 pub use abi::Counters;
+pub use clock::now;
 pub use dotnet::{DotnetMaps, Epoch};
 pub use error::SamplerError;
+pub use event::Event;
 pub use host_walk::UnfinishedWalk;
 pub use pool::{CodeMapping, MappingList, Pool, Rules, Table};
 pub use sample::{End, Evidence, Image, Pid, Sample};
-pub use sampler::{Description, Event, Options, RingLocation, Sampler, Watch, now};
+pub use sampler::{Description, Options, RingLocation, Sampler, Watch};
 pub use sideband::{Change, FileId, MappedFile, Notice};
 
 /// The compiled BPF programs.

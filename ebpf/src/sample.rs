@@ -18,6 +18,15 @@ impl fmt::Display for Pid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Image(pub(crate) u64);
 
+impl Image {
+    /// Whether its process was made after `time`.
+    pub fn is_born_after(self, time: u64) -> bool {
+        // It is that time plus a count of execs. No id is used twice within this many nanoseconds.
+        const MOST_EXECS: u64 = 10_000;
+        self.0.saturating_sub(MOST_EXECS) > time
+    }
+}
+
 /// Why a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum End {
@@ -125,7 +134,7 @@ pub enum Evidence {
 /// One thread at one timer tick.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    /// By the clock of [`now`](crate::now).
     pub time: u64,
     /// The process.
     pub process: Pid,
@@ -155,10 +164,10 @@ pub struct Sample {
 
 impl Sample {
     /// Goes on with an unfinished walk. If it meets another file whose table is not ready, it
-    /// returns the address, and can be called again.
-    pub fn finish(&mut self, pool: &Pool, mappings: &MappingList) -> Option<u64> {
+    /// returns the address, and can be called again. JIT code is read through the thread `reader`.
+    pub fn finish(&mut self, reader: Pid, pool: &Pool, mappings: &MappingList) -> Option<u64> {
         let walk = self.unfinished.as_mut()?;
-        self.end = walk.resume(self.process, pool, mappings, &mut self.user);
+        self.end = walk.resume(reader, pool, mappings, &mut self.user);
         self.guessed = walk.guessed();
         self.in_stub = walk.began_in_stub();
         (self.end == End::NoTable).then(|| walk.address())

@@ -1,25 +1,23 @@
 //! Loads the programs, tells them what to watch, and collects what they send.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader};
-use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_THROTTLE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::abi::{self, Counters};
 use crate::attach::{attach_to_timers, follow_forks, map_pool};
 use crate::messages::Assembler;
-use crate::timer::Timer;
-use crate::{
-    DotnetMaps, Image, MappingList, Notice, Pid, Pool, Sample, SamplerError, preflight, sideband,
-};
+use crate::timers::{Timers, online_cpus};
+use crate::{DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, now, preflight};
 
 /// `BPF_EXIST`: an entry that the fork program has dropped stays dropped.
 const UPDATE_ONLY: u64 = 2;
+/// Notices come from the whole machine, so they end a wait at most this often.
+const TIME_BETWEEN_NOTICES: Duration = Duration::from_millis(4);
 
 /// How to sample.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +31,8 @@ pub struct Options {
 /// What to sample of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
+    /// Nothing yet. It only shows when its id passes to another process.
+    Nothing,
     /// All its threads, present and future.
     Process,
     /// Those, and all its future descendants.
@@ -65,59 +65,31 @@ pub struct Description<'a> {
     pub ring: RingLocation,
 }
 
-/// Something that happened.
-#[derive(Debug)]
-pub enum Event {
-    /// A sample was taken.
-    Sample(Sample),
-    /// A process changed.
-    Notice(Notice),
-    /// Notices were lost before this time, so any process may have changed.
-    NoticesLost(u64),
-    /// At this time the kernel paused one CPU's sampling for a tick, to keep to its rate limit.
-    Throttled(u64),
-}
-
-impl Event {
-    fn time(&self) -> u64 {
-        match *self {
-            Self::Sample(Sample { time, .. }) | Self::Notice(Notice { time, .. }) => time,
-            Self::NoticesLost(time) | Self::Throttled(time) => time,
-        }
-    }
-}
-
-/// The clock of all events: `CLOCK_MONOTONIC`, in nanoseconds.
-pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 /// The loaded programs. Dropping it, or the end of this process, leaves nothing in the kernel.
 pub struct Sampler {
-    timers: Vec<Timer>,
+    timers: Timers,
     messages: RingBuf<MapData>,
     processes: HashMap<MapData, u32, abi::Process>,
     counters: PerCpuArray<MapData, Counters>,
     pool: Pool,
-    dotnet: Option<DotnetMaps>,
     assembler: Assembler,
     /// Events that earlier ones of another CPU or buffer may still overtake.
     held_back: Vec<Event>,
     running: bool,
+    /// When a notice last ended a wait.
+    last_notice: Instant,
     _programs: Ebpf,
 }
 
 impl Sampler {
     /// Loads and attaches the programs. No sample is taken before [`start`](Self::start).
-    pub fn load(options: &Options) -> Result<Self, SamplerError> {
+    pub fn load(options: &Options) -> Result<(Self, DotnetMaps), SamplerError> {
         preflight::check(options)?;
         Self::load_checked(options).map_err(|error| preflight::too_old().unwrap_or(error))
     }
 
-    fn load_checked(options: &Options) -> Result<Self, SamplerError> {
-        let cpus = aya::util::online_cpus().map_err(|(_, error)| error);
-        let cpus = cpus.map_err(SamplerError::at("list the CPUs"))?;
+    fn load_checked(options: &Options) -> Result<(Self, DotnetMaps), SamplerError> {
+        let cpus = online_cpus().map_err(SamplerError::at("list the CPUs"))?;
         let namespace = std::fs::metadata("/proc/self/ns/pid");
         let namespace = namespace
             .map_err(SamplerError::at("read /proc/self"))?
@@ -134,39 +106,36 @@ impl Sampler {
         follow_forks(&mut programs).map_err(SamplerError::at("attach to forks"))?;
         let timers = attach_to_timers(&mut programs, &cpus, options.frequency)?;
 
-        let dotnet = Some(DotnetMaps::take_from(&mut programs));
+        let dotnet = DotnetMaps::take_from(&mut programs);
         let mut map = |name| programs.take_map(name).expect("the object defines it");
         let typed = "the object defines it with this type";
-        Ok(Self {
+        let sampler = Self {
             timers,
             messages: RingBuf::try_from(map("messages"))
                 .map_err(SamplerError::at("map samples"))?,
             processes: map("processes").try_into().expect(typed),
             counters: map("counters").try_into().expect(typed),
             pool: map_pool(map("pool")).map_err(SamplerError::at("map the unwind tables"))?,
-            dotnet,
             assembler: Assembler::default(),
             held_back: Vec::new(),
             running: false,
+            last_notice: Instant::now(),
             _programs: programs,
-        })
+        };
+        Ok((sampler, dotnet))
     }
 
     /// Starts the samples and the notices.
     pub fn start(&mut self) -> Result<(), SamplerError> {
         self.running = true;
-        let mut timers = self.timers.iter();
-        let started = timers.try_for_each(|timer| timer.switch(true));
+        let started = self.timers.start();
         started.map_err(SamplerError::at("start the CPU clock"))
     }
 
     /// Stops them. The next [`drain`](Self::drain) gives all that is left.
     pub fn stop(&mut self) {
         self.running = false;
-        for timer in &self.timers {
-            // It fails only for a CPU that has gone offline, which takes no samples either.
-            let _ = timer.switch(false);
-        }
+        self.timers.stop(&mut self.held_back);
     }
 
     /// Adds a process. Until it is published, its walks are unfinished.
@@ -201,6 +170,12 @@ impl Sampler {
         let _ = self.processes.remove(&process.0);
     }
 
+    /// Whether `process` is watched, and no other has taken its id since `time`.
+    pub fn is_unchanged_since(&self, process: Pid, time: u64) -> bool {
+        let entry = self.processes.get(&process.0, 0);
+        entry.is_ok_and(|entry| !Image(entry.image).is_born_after(time))
+    }
+
     /// The watched processes, descendants included.
     pub fn watched(&self) -> Vec<Pid> {
         self.processes.keys().flatten().map(Pid).collect()
@@ -211,21 +186,31 @@ impl Sampler {
         &mut self.pool
     }
 
-    /// The maps for .NET processes, the first time that it is called.
-    pub fn take_dotnet_maps(&mut self) -> Option<DotnetMaps> {
-        self.dotnet.take()
-    }
-
     /// Waits until something is urgent, one of `others` is readable, or `timeout` has passed.
-    pub fn wait(&self, timeout: Duration, others: &[BorrowedFd<'_>]) {
+    ///
+    /// A notice is urgent: until it is taken, new code may be walked by the rules of what it
+    /// replaced, and a short process may take its files with it.
+    pub fn wait(&mut self, timeout: Duration, others: &[BorrowedFd<'_>]) {
         // SAFETY: the descriptor stays open as long as `self.messages` lives.
         let messages = unsafe { BorrowedFd::borrow_raw(self.messages.as_raw_fd()) };
-        let timers = self.timers.iter().map(AsFd::as_fd);
-        let all = timers.chain([messages]).chain(others.iter().copied());
+        let all = (others.iter().copied())
+            .chain([messages])
+            .chain(self.timers.handles());
         let readable = |file| PollFd::from_borrowed_fd(file, PollFlags::IN);
         let mut all: Vec<_> = all.map(readable).collect();
         // A signal ends the wait early, which is what its sender wants.
-        let _ = poll(&mut all, Timespec::try_from(timeout).ok().as_ref());
+        let times_out = |files: &mut [PollFd<'_>], time| {
+            poll(files, Timespec::try_from(time).ok().as_ref()) == Ok(0)
+        };
+        let first_timer = others.len() + 1;
+        let deaf = TIME_BETWEEN_NOTICES.saturating_sub(self.last_notice.elapsed());
+        if !deaf.is_zero() && !times_out(&mut all[..first_timer], deaf.min(timeout)) {
+            return;
+        }
+        times_out(&mut all, timeout.saturating_sub(deaf));
+        if all[first_timer..].iter().any(|it| !it.revents().is_empty()) {
+            self.last_notice = Instant::now();
+        }
     }
 
     /// All that happened before this call and was not yet returned, in order of time.
@@ -236,18 +221,9 @@ impl Sampler {
         while let Some(message) = self.messages.next() {
             events.extend(self.assembler.take(&message).map(Event::Sample));
         }
-        let mut copy = Vec::new();
-        for timer in &mut self.timers {
-            timer.read_records(&mut copy, |kind, flags, body| {
-                let time = body
-                    .last_chunk()
-                    .map_or(0, |time| u64::from_ne_bytes(*time));
-                events.extend(match kind {
-                    PERF_RECORD_LOST => Some(Event::NoticesLost(time)),
-                    PERF_RECORD_THROTTLE => Some(Event::Throttled(time)),
-                    _ => sideband::parse(kind, flags, body).map(Event::Notice),
-                });
-            });
+        self.timers.read(&mut events);
+        if self.running {
+            self.timers.follow_cpus(&mut events);
         }
         events.sort_by_key(Event::time);
         self.held_back = events.split_off(events.partition_point(|event| event.time() <= horizon));
@@ -270,6 +246,7 @@ impl Sampler {
 
 fn flags(watch: Watch) -> u32 {
     match watch {
+        Watch::Nothing => 0,
         Watch::Process => abi::PROCESS_SAMPLED,
         Watch::Family => abi::PROCESS_SAMPLED | abi::PROCESS_FOLLOWED,
         Watch::Descendants => abi::PROCESS_FOLLOWED,

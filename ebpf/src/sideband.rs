@@ -46,7 +46,7 @@ pub enum Change {
 /// A change to a process, which need not be a watched one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
-    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    /// By the clock of [`now`](crate::now).
     pub time: u64,
     /// The process.
     pub process: Pid,
@@ -67,8 +67,7 @@ struct Mmap2 {
 }
 
 /// The notice in a record of type `kind`, if it holds one.
-pub(crate) fn parse(kind: u32, flags: u16, body: &[u8]) -> Option<Notice> {
-    let (body, time) = u64::read_from_suffix(body).ok()?;
+pub(crate) fn parse(kind: u32, flags: u16, time: u64, body: &[u8]) -> Option<Notice> {
     let ([process, second], body) = <[u32; 2]>::read_from_prefix(body).ok()?;
     let text = |bytes| CStr::from_bytes_until_nul(bytes).ok().map(CStr::to_bytes);
     let change = match kind {

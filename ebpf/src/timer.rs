@@ -10,8 +10,12 @@ use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mm
 use perf_event_open_sys::{ioctls, perf_event_open};
 use zerocopy::FromBytes;
 
-/// A power of two. A starting process takes about 1 KiB of it.
-const BUFFER_BYTES: usize = 256 << 10;
+use crate::{Event, sideband};
+
+/// The most that the kernel grants without `CAP_IPC_LOCK`. A starting process takes about 1 KiB.
+const BUFFER_BYTES: usize = 512 << 10;
+/// A notice with the longest path, after a record of a loss.
+const LONGEST_RECORD: usize = 4096 + 256;
 
 #[repr(C)]
 #[derive(FromBytes)]
@@ -26,6 +30,8 @@ pub struct Timer {
     event: OwnedFd,
     /// A page of positions, then the buffer.
     memory: MmapRaw,
+    /// The time of the newest record that has been read.
+    last_record: u64,
 }
 
 impl Timer {
@@ -42,7 +48,11 @@ impl Timer {
         checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
         let length = rustix::param::page_size() + BUFFER_BYTES;
         let memory = MmapOptions::new().len(length).map_raw(&event)?;
-        Ok(Self { event, memory })
+        Ok(Self {
+            event,
+            memory,
+            last_record: 0,
+        })
     }
 
     pub fn switch(&self, on: bool) -> io::Result<()> {
@@ -51,20 +61,36 @@ impl Timer {
         checked(unsafe { request(self.event.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// Passes the type, flags and body of each new record to `take`.
-    pub fn read_records(&mut self, copy: &mut Vec<u8>, mut take: impl FnMut(u32, u16, &[u8])) {
-        self.copy_out(copy);
+    /// Whether its CPU has been offline, which switches it off for good. This interrupts that CPU.
+    pub fn is_dead(&self) -> bool {
+        let nanoseconds = || {
+            let mut count = [0; 8];
+            rustix::io::read(&self.event, &mut count).map(|_| count)
+        };
+        nanoseconds() == nanoseconds()
+    }
+
+    /// Adds its new records to `events`.
+    pub fn read(&mut self, copy: &mut Vec<u8>, events: &mut Vec<Event>) {
+        let was_full = self.copy_out(copy);
         let mut rest = &copy[..];
         while let Ok((header, after)) = RecordHeader::read_from_prefix(rest)
             && let Some(length) = usize::from(header.size).checked_sub(size_of::<RecordHeader>())
             && let Some((body, after)) = after.split_at_checked(length)
+            && let Ok((body, time)) = u64::read_from_suffix(body)
         {
-            take(header.kind, header.flags, body);
-            rest = after;
+            events.extend(match header.kind {
+                perf::PERF_RECORD_THROTTLE => Some(Event::Throttled(time)),
+                kind => sideband::parse(kind, header.flags, time, body).map(Event::Notice),
+            });
+            (self.last_record, rest) = (time, after);
         }
+        // The kernel's own record of a loss comes only with the next notice, after the samples.
+        events.extend(was_full.then_some(Event::NoticesLost(self.last_record)));
     }
 
-    fn copy_out(&mut self, copy: &mut Vec<u8>) {
+    /// Returns whether a record may have found no room.
+    fn copy_out(&mut self, copy: &mut Vec<u8>) -> bool {
         copy.clear();
         let page = self.memory.as_mut_ptr().cast::<perf_event_mmap_page>();
         // SAFETY: the mapping starts with this page, and the kernel uses both words atomically.
@@ -74,7 +100,8 @@ impl Timer {
                 AtomicU64::from_ptr(&raw mut (*page).data_tail),
             )
         };
-        let (end, mut position) = (head.load(Acquire), tail.load(Acquire));
+        let (end, start) = (head.load(Acquire), tail.load(Acquire));
+        let mut position = start;
         while position < end {
             let at = position as usize % BUFFER_BYTES;
             let length = ((end - position) as usize).min(BUFFER_BYTES - at);
@@ -86,6 +113,7 @@ impl Timer {
             position += length as u64;
         }
         tail.store(end, Release);
+        head.load(Acquire) - start > (BUFFER_BYTES - LONGEST_RECORD) as u64
     }
 }
 
@@ -106,7 +134,7 @@ fn attributes(period_nanoseconds: u64) -> perf_event_attr {
         ..Default::default()
     };
     attributes.sample_period = period_nanoseconds;
-    attributes.wakeup_watermark = BUFFER_BYTES as u32 / 4;
+    attributes.wakeup_watermark = 1;
     attributes.set_watermark(1);
     attributes.set_disabled(1);
     attributes.set_exclude_idle(1);

@@ -35,6 +35,6 @@ fn aya_loads_and_attaches_it() {
         frequency: 99,
         allow_unsafe_kernel: false,
     };
-    let sampler = awaitscope_ebpf::Sampler::load(&options).unwrap();
+    let (sampler, _) = awaitscope_ebpf::Sampler::load(&options).unwrap();
     assert_eq!(sampler.watched(), []);
 }

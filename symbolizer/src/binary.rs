@@ -7,6 +7,7 @@ use std::ops::Range;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment};
 
+use crate::file_bytes::FileBytes;
 use crate::search::supplement;
 
 pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
@@ -39,6 +40,7 @@ struct Segment {
 /// A 64-bit ELF file.
 pub struct Binary {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    file: Option<FileBytes>,
     code: Vec<Segment>,
     build_id: Option<String>,
 }
@@ -46,19 +48,19 @@ pub struct Binary {
 impl Binary {
     /// Maps `file`. The result outlives the descriptor and the file's name.
     pub fn map(file: &File) -> Result<Self, BinaryError> {
-        // SAFETY: the parsers check every length when they use it, so changed bytes give wrong
-        // names at worst. Code that is running is not rewritten in place by any installer.
-        let bytes = unsafe { memmap2::Mmap::map(file) }?;
-        let is_elf = bytes.starts_with(&object::elf::ELFMAG);
-        match Self::from_bytes(bytes) {
+        let bytes = FileBytes::of(file)?;
+        let is_elf = bytes.as_ref().starts_with(&object::elf::ELFMAG);
+        let binary = match Self::from_bytes(bytes.clone()) {
             Err(BinaryError::Format(_)) if is_elf => Self::map_without_sections(file),
             result => result,
-        }
+        }?;
+        let file = Some(bytes);
+        Ok(Self { file, ..binary })
     }
 
     /// The loader reads no section header, so a program runs with damaged ones too.
     fn map_without_sections(file: &File) -> Result<Self, BinaryError> {
-        // SAFETY: as in `map`. The writes go to a private copy of the first page.
+        // SAFETY: as in `FileBytes::of`. The writes go to a private copy of the first page.
         let mut bytes = unsafe { memmap2::MmapOptions::new().map_copy(file) }?;
         for field in SECTION_FIELDS {
             bytes.get_mut(field).unwrap_or_default().fill(0);
@@ -80,10 +82,26 @@ impl Binary {
             length: segment.file_range().1,
         });
         Ok(Self {
+            file: None,
             code: code.collect(),
             build_id: elf.build_id().ok().flatten().map(hexadecimal),
             bytes: Box::new(bytes),
         })
+    }
+
+    /// Whether its file has not been overwritten since it was mapped.
+    pub fn is_current(&self) -> bool {
+        self.file.as_ref().is_none_or(FileBytes::are_current)
+    }
+
+    /// Whether its file was copied, because it was new and may soon be written again.
+    pub fn is_copy(&self) -> bool {
+        self.file.as_ref().is_some_and(FileBytes::is_copy)
+    }
+
+    /// Whether it shows another build than it was opened with. It then has no addresses.
+    pub fn is_spoilt(&self) -> bool {
+        !self.is_copy() && !self.is_current()
     }
 
     /// The GNU build id, in hexadecimal.
@@ -111,6 +129,9 @@ impl Binary {
 
     /// The link-time address of the code at `offset`.
     pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<u64> {
+        if self.is_spoilt() {
+            return None;
+        }
         self.code.iter().find_map(|segment| {
             let within = offset
                 .checked_sub(segment.offset)

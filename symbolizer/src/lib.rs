@@ -21,6 +21,7 @@ mod bare_rust;
 mod binary;
 mod demangle;
 mod dwarf;
+mod file_bytes;
 mod kernel;
 mod search;
 mod survey;

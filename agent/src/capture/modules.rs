@@ -1,14 +1,14 @@
 //! The binaries that processes have mapped, each opened and compiled once.
 
 use std::cell::OnceCell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use awaitscope_dotnet::assembly::Bytes;
-use awaitscope_ebpf::{MappedFile, Pid, Pool, Rules, Table};
+use awaitscope_ebpf::{FileId, MappedFile, Pid, Pool, Rules, Table};
 use awaitscope_symbolizer::unwind::UnwindTable;
 use awaitscope_symbolizer::{Binary, FileOffset};
 use rustc_hash::FxHashMap;
@@ -19,7 +19,9 @@ use crate::target::{self, Root};
 
 /// A module that no process has mapped is kept for this many sweeps, for the next short process.
 const SWEEPS_KEPT: u32 = 30;
-const VDSO: &str = "[vdso]";
+/// Past this many such modules, only for one.
+const MOST_UNUSED: usize = 64;
+pub const VDSO: &str = "[vdso]";
 
 enum Contents {
     Native(Arc<Binary>),
@@ -56,10 +58,21 @@ impl Module {
     /// Afterwards the rules are ready.
     pub fn compile(&self, pool: &mut Pool) {
         self.table.get_or_init(|| match &self.contents {
+            Contents::Native(binary) if binary.is_spoilt() => None,
             Contents::Native(binary) => pool.add_table(&UnwindTable::compile(binary)),
             Contents::Precompiled(image) => pool.add_table(&image.unwind_table()),
             Contents::Unknown => None,
         });
+    }
+
+    /// Whether its file still has the content that it was read with.
+    pub fn is_current(&self) -> bool {
+        !matches!(&self.contents, Contents::Native(binary) if !binary.is_current())
+    }
+
+    /// Whether its file may have another content each time that it is mapped.
+    pub fn is_in_flux(&self) -> bool {
+        matches!(&self.contents, Contents::Native(binary) if binary.is_copy() || !binary.is_current())
     }
 
     pub fn is_managed(&self) -> bool {
@@ -69,8 +82,9 @@ impl Module {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
-    /// Device, inode, size and time of change: a file can be rewritten in place.
-    File(u64, u64, u64, (i64, i64)),
+    /// Device, inode, size and time of change: a file can be rewritten in place. The last tells
+    /// builds apart that agree in all those.
+    File(u64, u64, u64, (i64, i64), u32),
     /// An assembly in a single-file app, by where it starts.
     Bundled(ModuleId, u32),
     /// The vDSO, or a file that cannot be opened.
@@ -82,38 +96,39 @@ pub struct Modules {
     /// With the number of sweeps since it was last in use.
     known: FxHashMap<Key, (Rc<Module>, u32)>,
     next_id: u32,
-    /// For the naming thread.
-    pub news: Vec<Message>,
-}
-
-/// Whether `mapped` is code that was made at run time.
-pub fn is_generated(mapped: &MappedFile) -> bool {
-    mapped.file.inode == 0 && mapped.path != Path::new(VDSO) || crate::dotnet::is_code_heap(mapped)
+    /// By the id that processes map them under, for when the file is out of reach.
+    by_file: FxHashMap<FileId, Weak<Module>>,
 }
 
 impl Modules {
-    /// The module behind a mapping of `pid`.
-    pub fn open(&mut self, pid: Pid, root: &Arc<Root>, mapped: &MappedFile) -> Rc<Module> {
-        let file = (mapped.file.inode != 0).then(|| root.open_mapped(pid, mapped));
-        let file = file.flatten();
-        let whole = self.add(file.as_ref(), &mapped.path, root);
+    /// The module of a file that has been opened before, and has not changed since.
+    pub fn opened_before(&self, file: FileId) -> Option<Rc<Module>> {
+        let module = self.by_file.get(&file)?.upgrade();
+        module.filter(|module| module.is_current())
+    }
+
+    /// The module behind a mapping of `file`. A new one is announced in `outbox`.
+    pub fn open(
+        &mut self,
+        file: &File,
+        mapped: &MappedFile,
+        root: &Arc<Root>,
+        outbox: &mut Vec<Message>,
+    ) -> Rc<Module> {
+        let whole = self.add(Some(file), &mapped.path, root, outbox);
+        let Contents::Native(binary) = &whole.contents else {
+            return whole;
+        };
+        self.by_file.insert(mapped.file, Rc::downgrade(&whole));
         // A mapping's first and last pages can hold parts of its neighbours in a bundle.
         let length = mapped.addresses.end - mapped.addresses.start;
         let middle = mapped.offset.wrapping_add(length / 2);
-        let bundled = match (&whole.contents, &file) {
-            (Contents::Native(binary), Some(file))
-                if binary.address_of(FileOffset(middle)).is_none() =>
-            {
-                Bytes::map(file)
-                    .ok()
-                    .and_then(|file| Precompiled::in_bundle(file, middle))
-            }
-            _ => None,
-        };
+        let bundle = (binary.address_of(FileOffset(middle)).is_none()).then(|| Bytes::map(file));
+        let bundled = bundle.and_then(|file| Precompiled::in_bundle(file.ok()?, middle));
         match bundled {
             Some(image) => {
                 let key = Key::Bundled(whole.id, image.start);
-                self.entry(key, &mapped.path, root, || {
+                self.entry(key, &mapped.path, root, outbox, || {
                     Some(Contents::Precompiled(image.into()))
                 })
             }
@@ -122,16 +137,29 @@ impl Modules {
     }
 
     /// The module of `file`, which is at `path` in `root`.
-    pub fn add(&mut self, file: Option<&File>, path: &Path, root: &Arc<Root>) -> Rc<Module> {
+    pub fn add(
+        &mut self,
+        file: Option<&File>,
+        path: &Path,
+        root: &Arc<Root>,
+        outbox: &mut Vec<Message>,
+    ) -> Rc<Module> {
         let key = match file.and_then(|file| file.metadata().ok()) {
-            Some(at) => Key::File(at.dev(), at.ino(), at.len(), (at.mtime(), at.mtime_nsec())),
+            Some(at) => self.key(&at),
             None => Key::Name(path.into()),
         };
-        self.entry(key, path, root, || match file {
+        self.entry(key, path, root, outbox, || match file {
             Some(file) => Contents::of(file),
             None if path == Path::new(VDSO) => Some(Contents::Native(own_vdso()?.into())),
             None => None,
         })
+    }
+
+    fn key(&self, at: &Metadata) -> Key {
+        let changed = (at.mtime(), at.mtime_nsec());
+        let mut keys = (0..).map(|build| Key::File(at.dev(), at.ino(), at.len(), changed, build));
+        let fits = |key: &Key| self.known.get(key).is_none_or(|(it, _)| it.is_current());
+        keys.find(fits).expect("few keys are taken")
     }
 
     fn entry(
@@ -139,6 +167,7 @@ impl Modules {
         key: Key,
         path: &Path,
         root: &Arc<Root>,
+        outbox: &mut Vec<Message>,
         read: impl FnOnce() -> Option<Contents>,
     ) -> Rc<Module> {
         let (module, idle) = self.known.entry(key).or_insert_with(|| {
@@ -154,7 +183,7 @@ impl Modules {
                 Contents::Precompiled(image) => ModuleFile::managed(path, image.file.clone(), root),
                 Contents::Unknown => ModuleFile::new(path, None, root),
             };
-            self.news.push(Message::Module(module.id, file));
+            outbox.push(Message::Module(module.id, file));
             (Rc::new(module), 0)
         });
         *idle = 0;
@@ -162,21 +191,29 @@ impl Modules {
     }
 
     /// Drops the modules that have not been mapped for a while.
-    pub fn sweep(&mut self, pool: &mut Pool) {
+    pub fn sweep(&mut self, pool: &mut Pool, outbox: &mut Vec<Message>) {
+        let modules = self.known.values();
+        let unused = modules.filter(|(module, _)| Rc::strong_count(module) == 1);
+        let kept = if unused.count() > MOST_UNUSED {
+            1
+        } else {
+            SWEEPS_KEPT
+        };
         let unused = self.known.extract_if(|_, (module, idle)| {
             *idle = if Rc::strong_count(module) > 1 {
                 0
             } else {
                 *idle + 1
             };
-            *idle > SWEEPS_KEPT
+            *idle > kept
         });
         for module in unused.filter_map(|(_, (module, _))| Rc::into_inner(module)) {
-            self.news.push(Message::ModuleGone(module.id));
+            outbox.push(Message::ModuleGone(module.id));
             if let Some(Some(table)) = module.table.into_inner() {
                 pool.remove_table(table);
             }
         }
+        self.by_file.retain(|_, module| module.strong_count() > 0);
     }
 }
 

@@ -4,16 +4,17 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use awaitscope_ebpf::{
-    Description, End, Image, MappedFile, MappingList, Pid, Pool, Sample, Sampler, Watch, now,
-};
-use awaitscope_symbolizer::FileOffset;
+use awaitscope_ebpf::{Description, Image, MappedFile, Pid, Pool, Sample, Watch, now};
 
-use super::address_space::{AddressSpace, Source};
-use super::modules::{Module, Modules, is_generated};
+use super::Shared;
+use super::address_space::AddressSpace;
+use super::lists::Lists;
+use super::modules::Module;
 use super::ring_search::RingSearch;
+use super::samples::without_stack;
+use super::source::{Source, is_generated};
+use super::walks::CodeSearch;
 use crate::dotnet::{self, Recognition};
-use crate::naming::Place;
 use crate::profile::ProcessLabel;
 use crate::target::{self, Root};
 
@@ -28,44 +29,45 @@ pub struct Process {
     pub changed: bool,
     /// The last sweep did not find it.
     pub gone: bool,
+    pub(super) space: AddressSpace,
+    pub(super) lists: Lists,
+    pub(super) image: Option<Image>,
+    pub(super) code_search: CodeSearch,
+    /// One with its id that is made after this time is another.
+    first_seen: u64,
     name: Arc<str>,
-    root: Option<Arc<Root>>,
-    space: AddressSpace,
+    /// As it was last seen, here or in an ancestor.
+    root: Arc<Root>,
     /// A JIT has put code where no room was known to be reserved for it.
     has_new_code_heap: bool,
-    image: Option<Image>,
-    /// Of the last description.
-    serial: u32,
-    published: MappingList,
-    /// A newer list than the published one, made to finish a walk.
-    unpublished: Option<MappingList>,
 }
 
 impl Process {
-    /// A process of which nothing is known yet.
-    pub fn new(pid: Pid, watch: Watch, since: u64) -> Self {
+    /// The process that had `pid` at `time`. Nothing else is known of it yet.
+    pub fn new(pid: Pid, watch: Watch, time: u64) -> Self {
         Self {
             pid,
             watch,
-            since,
+            since: 0,
             ring: RingSearch::default(),
             dotnet: Recognition::default(),
             changed: true,
             gone: false,
-            name: "".into(),
-            root: None,
             space: AddressSpace::default(),
-            has_new_code_heap: false,
+            lists: Lists::default(),
             image: None,
-            serial: 0,
-            published: MappingList::default(),
-            unpublished: None,
+            code_search: CodeSearch::default(),
+            first_seen: time,
+            name: "".into(),
+            root: Arc::default(),
+            has_new_code_heap: false,
         }
     }
 
     pub fn fork(&self, child: Pid, time: u64) -> Self {
         Self {
             name: Arc::clone(&self.name),
+            root: Arc::clone(&self.root),
             space: self.space.forked(),
             ..Self::new(child, self.watch, time)
         }
@@ -76,22 +78,70 @@ impl Process {
         ProcessLabel { pid, name }
     }
 
+    /// Whether its id leads to it, or to nobody. Events are taken late, so ask before each reading.
+    pub fn has_its_id(&self, shared: &Shared) -> bool {
+        shared.sampler.is_unchanged_since(self.pid, self.first_seen)
+    }
+
+    /// Whether `sample` is of this process, and not of a later one with its id.
+    pub fn made(&self, sample: &Sample) -> bool {
+        !sample.image.is_born_after(self.first_seen)
+    }
+
+    /// Whether `sample` may be of the program that it is known to run.
+    pub fn ran_in(&self, sample: &Sample) -> bool {
+        // Inside an exec, the notice and the new image do not come at one instant.
+        without_stack(sample.end).is_some() || self.image.is_none_or(|it| it == sample.image)
+    }
+
     /// Learns the present state from `/proc`. Returns whether the process has any code.
-    pub fn read(&mut self, pool: &mut Pool) -> io::Result<bool> {
+    pub fn read(&mut self, shared: &mut Shared) -> io::Result<bool> {
         let time = now();
-        let regions = target::regions(self.pid)?;
-        if regions.is_empty() {
+        let code = self.read_code(shared)?;
+        if code.is_empty() {
             return Ok(false);
         }
         self.since = time;
-        self.name = target::name(self.pid).into();
-        for region in regions.into_iter().filter(|region| region.executable) {
-            self.map(region.mapped, pool);
+        // Samples of the old program may still come, and the first of a new one will tell.
+        if !self.was_sampled() {
+            self.name = target::name(self.pid).into();
         }
+        Root::follow(&mut self.root, self.pid);
+        self.space.keep_only(&code);
+        self.outdate(shared.sampler.pool());
+        self.add_missing(code, time, shared);
         Ok(true)
     }
 
-    pub fn map(&mut self, mapped: MappedFile, pool: &mut Pool) {
+    pub(super) fn read_code(&self, shared: &Shared) -> io::Result<Vec<MappedFile>> {
+        if !self.has_its_id(shared) {
+            return Ok(Vec::new());
+        }
+        let regions = target::regions(self.pid)?.into_iter();
+        let code = regions.filter(|region| region.executable);
+        Ok(code.map(|region| region.mapped).collect())
+    }
+
+    pub(super) fn add_missing(&mut self, code: Vec<MappedFile>, time: u64, shared: &mut Shared) {
+        for mapped in code {
+            if !self.space.has(&mapped) {
+                self.map(mapped, time, shared);
+            }
+        }
+    }
+
+    /// Notices are lost, and it cannot be read: forgets what they may well have replaced.
+    pub fn doubt_code(&mut self, shared: &mut Shared) {
+        match self.was_sampled() {
+            true => self.space.drop_unsettled(),
+            // No sample could show that it has run another program.
+            false => self.space = AddressSpace::default(),
+        }
+        self.outdate(shared.sampler.pool());
+    }
+
+    /// Adds code that is there from `time` on.
+    pub fn map(&mut self, mapped: MappedFile, time: u64, shared: &mut Shared) {
         if !is_generated(&mapped) {
             self.ring.code_was_loaded();
         }
@@ -102,111 +152,63 @@ impl Process {
             }
             self.has_new_code_heap = true;
         }
-        self.space.map(mapped, self.serial + 1);
-        self.outdate(pool);
+        let source = Source::new(mapped, time);
+        // By its first sample the file may be deleted, or gone with its container.
+        let file = source.mapped.file;
+        if source.is_native() && file.inode != 0 && shared.modules.opened_before(file).is_none() {
+            self.module(&source, time, shared);
+        }
+        self.space.map(source, self.lists.next_serial());
+        self.outdate(shared.sampler.pool());
     }
 
     /// A walk that stops at new code gets no async callers, and .NET maps its code a page at a time.
     /// So the room that it has reserved counts as code already.
-    fn map_reserved_code(&mut self, pool: &mut Pool) {
+    fn map_reserved_code(&mut self, shared: &mut Shared) {
         for region in target::regions(self.pid).unwrap_or_default() {
             if region.reserved && dotnet::is_code_heap(&region.mapped) {
-                self.map(region.mapped, pool);
+                self.map(region.mapped, 0, shared);
             }
         }
         self.has_new_code_heap = false;
     }
 
-    pub fn execute(&mut self, name: &str, pool: &mut Pool) {
+    pub fn execute(&mut self, name: &str, shared: &mut Shared) {
         self.name = name.into();
-        self.root = None;
         self.dotnet = Recognition::default();
         self.space = AddressSpace::default();
         self.image = None;
-        self.outdate(pool);
+        self.code_search = CodeSearch::default();
+        self.outdate(shared.sampler.pool());
     }
 
-    fn outdate(&mut self, pool: &mut Pool) {
+    pub(super) fn outdate(&mut self, pool: &mut Pool) {
         self.changed = true;
-        pool.remove_mappings(self.unpublished.take().unwrap_or_default());
+        self.lists.drop_own(pool);
     }
 
-    fn module(&mut self, source: &Source, modules: &mut Modules) -> Rc<Module> {
-        let root = self
-            .root
-            .get_or_insert_with(|| Arc::new(Root::of(self.pid)));
-        let open = || modules.open(self.pid, root, &source.mapped);
-        Rc::clone(source.module.get_or_init(open))
+    /// The module of `source`, whose code ran at `time`.
+    pub(super) fn module(&mut self, source: &Source, time: u64, shared: &mut Shared) -> Rc<Module> {
+        if let Some(module) = source.module() {
+            return Rc::clone(module);
+        }
+        let pid = self.has_its_id(shared).then_some(self.pid);
+        if let Some(pid) = pid {
+            Root::follow(&mut self.root, pid);
+        }
+        Rc::clone(source.open(pid, &self.root, time, shared))
     }
 
     /// Compiles tables before the first sample needs them, as long as room is plentiful.
-    pub fn prepare(&mut self, modules: &mut Modules, pool: &mut Pool) {
+    pub fn prepare(&mut self, shared: &mut Shared) {
         let space = self.space.clone();
-        for source in space
-            .sources()
-            .filter(|source| !is_generated(&source.mapped))
-        {
-            let module = self.module(source, modules);
-            if !pool.is_crowded() {
-                module.compile(pool);
+        for source in space.sources().filter(|it| !is_generated(&it.mapped)) {
+            let module = self.module(source, now(), shared);
+            if !shared.sampler.pool().is_crowded() {
+                module.compile(shared.sampler.pool());
             }
         }
-        self.outdate(pool);
-    }
-
-    /// Makes the sample's stack as whole and as true as it can be.
-    pub fn complete(&mut self, sample: &mut Sample, modules: &mut Modules, pool: &mut Pool) {
-        self.changed |= self.image.replace(sample.image) != Some(sample.image);
-        let stale = |&address: &u64| {
-            let mapping = self.space.find(address);
-            mapping.is_none_or(|mapping| mapping.known_from > sample.serial)
-        };
-        if let Some(last_true) = sample.user.iter().position(stale) {
-            sample.user.truncate(last_true + 1);
-            sample.end = End::StaleMapping;
-            return;
-        }
-        let mut last_obstacle = None;
-        while sample.unfinished.is_some() {
-            let list = self
-                .unpublished
-                .get_or_insert_with(|| pool.add_mappings(self.space.code(self.dotnet.is_found())));
-            let obstacle = sample.finish(pool, list);
-            let mapping = obstacle.and_then(|address| self.space.find(address));
-            let Some(source) = mapping.filter(|_| obstacle != last_obstacle) else {
-                break;
-            };
-            let source = Rc::clone(&source.source);
-            self.module(&source, modules).compile(pool);
-            self.outdate(pool);
-            last_obstacle = obstacle;
-        }
-        // The thread did run at its first address, whatever is there.
-        if let (true, Some(walk)) = (sample.user.is_empty(), &sample.unfinished) {
-            sample.user.push(walk.address());
-        }
-        // A table that another process caused to be compiled is news to this one's description.
-        self.changed |= sample.unfinished.is_some() && sample.end != End::NoMapping;
-    }
-
-    /// What is at `address` now.
-    pub fn place(&mut self, address: u64, modules: &mut Modules) -> Place {
-        let source = self.space.find(address).map(|mapping| &mapping.source);
-        let Some(source) = source.filter(|source| !is_generated(&source.mapped)) else {
-            return Place::Anonymous(address);
-        };
-        let offset = FileOffset(source.file_offset(address));
-        let module = match source.module.get() {
-            Some(module) => module.id,
-            None => self.module(&Rc::clone(source), modules).id,
-        };
-        Place::InFile(module, offset)
-    }
-
-    /// Whether `address` is in a file of native code.
-    pub fn is_native(&self, address: u64) -> bool {
-        let mapping = self.space.find(address);
-        mapping.is_some_and(|mapping| mapping.source.is_native())
+        self.outdate(shared.sampler.pool());
     }
 
     /// Whether a sample has shown which program runs. Until then there is no use in publishing.
@@ -214,35 +216,32 @@ impl Process {
         self.image.is_some()
     }
 
-    /// Does the slow part of [`publish`](Self::publish).
-    pub fn list_mappings(&mut self, pool: &mut Pool) {
-        if self.has_new_code_heap {
-            self.map_reserved_code(pool);
-        }
-        self.unpublished
-            .get_or_insert_with(|| pool.add_mappings(self.space.code(self.dotnet.is_found())));
+    /// Gives the walks through code that has stopped changing back to the sampler.
+    pub fn settle(&mut self, time: u64) {
+        self.changed |= self.space.settle(time);
     }
 
-    pub fn publish(&mut self, sampler: &mut Sampler) {
-        self.list_mappings(sampler.pool());
-        let list = self.unpublished.take().unwrap_or_default();
-        self.serial += 1;
-        let description = Description {
-            watch: self.watch,
-            image: self.image,
-            serial: self.serial,
-            mappings: &list,
-            ring: self.ring.location(),
-        };
-        sampler.publish(self.pid, &description);
-        let old = std::mem::replace(&mut self.published, list);
-        sampler.pool().remove_mappings(old);
+    pub fn publish(&mut self, shared: &mut Shared) {
+        if self.has_its_id(shared) {
+            if self.has_new_code_heap {
+                self.map_reserved_code(shared);
+            }
+            let code = self.space.settled_code(self.dotnet.is_found());
+            let (serial, mappings) = self.lists.renew(shared.sampler.pool(), code);
+            let description = Description {
+                watch: self.watch,
+                image: self.image,
+                serial,
+                mappings,
+                ring: self.ring.location(),
+            };
+            shared.sampler.publish(self.pid, &description);
+        }
         self.changed = false;
     }
 
     /// Gives back its part of the pool.
-    pub fn release(mut self, pool: &mut Pool) {
-        self.outdate(pool);
-        pool.remove_mappings(self.published);
+    pub fn release(self, pool: &mut Pool) {
+        self.lists.release(pool);
     }
 }

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
 use anyhow::{Context, Result, ensure};
 use awaitscope_dotnet::async_profiler::bridge;
 use awaitscope_ebpf::{MappedFile, Pid};
+use awaitscope_proc::Proc;
 use awaitscope_protocol::layout::{HEADER_BYTES, MAGIC};
 use awaitscope_protocol::{Geometry, MEMFD_PREFIX, Ring};
 use memmap2::{MmapOptions, MmapRaw};
@@ -101,18 +102,11 @@ impl RingFile {
 
 /// `map_files` is quicker and works after the app has closed its descriptor, but needs more rights.
 fn open_for_writing(pid: Pid, mapped: &MappedFile) -> Option<File> {
-    let range = &mapped.addresses;
-    let direct = PathBuf::from(format!(
-        "/proc/{pid}/map_files/{:x}-{:x}",
-        range.start, range.end
-    ));
-    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten();
-    std::iter::once(direct)
-        .chain(descriptors.flatten().map(|entry| entry.path()))
-        .filter(|link| link.read_link().is_ok_and(|path| is_ring(&path)))
-        .filter_map(|link| target::open_regular(&link))
+    let descriptors = std::iter::once_with(|| target::links_to(pid, mapped));
+    std::iter::once(target::mapping_link(mapped))
+        .chain(descriptors.flatten())
+        .filter(|link| Proc(pid.0).link(link).is_ok_and(|path| is_ring(&path)))
+        .filter_map(|link| target::open_link(pid, &link))
         .filter(|file| {
             file.metadata()
                 .is_ok_and(|at| at.ino() == mapped.file.inode)

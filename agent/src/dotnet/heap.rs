@@ -12,6 +12,7 @@ use awaitscope_dotnet::code::{CodeMap, ModuleId};
 use awaitscope_dotnet::heap::{Heap, HeapSample, Joined, LayoutError, Lesson, Runtime, Target};
 use awaitscope_dotnet::symbols::Symbols;
 use awaitscope_ebpf::{DotnetMaps, Epoch, Pid};
+use awaitscope_proc::Proc;
 
 use super::recognition;
 use crate::console;
@@ -58,7 +59,7 @@ impl HeapSearch {
             Ok(None) => {}
             Err(error) => {
                 // Of a process that has ended, nothing can be read.
-                if target::regions(subject.pid).is_ok_and(|regions| !regions.is_empty()) {
+                if !target::has_ended(subject.pid) {
                     console::warn(format_args!(
                         "process {} gets no async callers: {error:#}",
                         subject.pid
@@ -136,7 +137,8 @@ impl HeapReader {
             assemblies = assemblies.with_executable(&executable);
         }
         let files = ProcessFiles {
-            memory: File::open(format!("/proc/{pid}/mem"))
+            memory: Proc(pid.0)
+                .open("mem")
                 .ok()
                 .context(LayoutError::Unreadable)?,
             assemblies: RefCell::new(assemblies),

@@ -67,14 +67,17 @@ impl Runtimes {
         }
     }
 
-    /// Whether `pid` runs .NET. From the first time that it does, its runtime is followed.
-    pub fn add_if_found(&mut self, pid: Pid, recognition: &mut Recognition) -> bool {
+    /// From the first time that `pid` is seen to run .NET, its runtime is followed.
+    pub fn add_if_found(&mut self, pid: Pid, recognition: &mut Recognition) {
         let Some(deployment) = recognition.deployment(pid) else {
-            return false;
+            return;
         };
         let start = || Runtime::new(pid, deployment, self.stacks, self.sessions.start(pid));
         self.running.entry(pid).or_insert_with(start);
-        true
+    }
+
+    pub fn follows(&self, pid: Pid) -> bool {
+        self.running.contains_key(&pid)
     }
 
     /// `pid` has ended, or runs another program.
@@ -85,18 +88,17 @@ impl Runtimes {
         }
     }
 
-    /// Waits for what the first samples need. Returns whether there is any runtime.
-    pub fn prepare(&mut self) -> bool {
+    /// Waits for what the first samples need.
+    pub fn prepare(&mut self) {
         let began = Instant::now();
         while !self.running.values().all(Runtime::is_ready) && began.elapsed() < LONGEST_PREPARATION
         {
             std::thread::sleep(POLL);
             self.advance();
         }
-        !self.running.is_empty()
     }
 
-    /// Takes a sample of a process that was [found](Self::add_if_found).
+    /// Takes a sample of a process that it [follows](Self::follows).
     pub fn push(&mut self, sample: Waiting) {
         let runtime = self.running.get_mut(&sample.sample.process);
         runtime

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use awaitscope_dotnet::assembly::{Bytes, Deployment};
 use awaitscope_dotnet::heap::globals_offset;
 use awaitscope_ebpf::{MappedFile, Pid};
+use awaitscope_proc::Proc;
 
 use crate::target::{self, Root};
 
@@ -38,20 +39,16 @@ impl Recognition {
                 file.metadata()
                     .is_ok_and(|at| at.len() >= SMALLEST_HOST_BYTES)
             };
-            let file = target::open_regular(&executable_link(pid)).filter(is_large)?;
+            let file = target::open_link(pid, "exe").filter(is_large)?;
             self.found = Deployment::of_executable(&Bytes::map(&file).ok()?);
         }
         self.found
     }
 }
 
-fn executable_link(pid: Pid) -> PathBuf {
-    format!("/proc/{pid}/exe").into()
-}
-
 /// The main executable, as the process sees it.
 pub fn executable(pid: Pid) -> Option<PathBuf> {
-    std::fs::read_link(executable_link(pid)).ok()
+    Proc(pid.0).link("exe").ok()
 }
 
 /// Whether `mapped` is a part of the file in which the runtime keeps the JIT's code.
@@ -75,7 +72,7 @@ pub fn is_assembly(mapped: &MappedFile) -> bool {
 
 /// The address of the runtime's table of globals.
 pub fn globals(pid: Pid, root: &Root, deployment: Deployment) -> Option<u64> {
-    let executable = std::fs::metadata(executable_link(pid)).ok()?.ino();
+    let executable = Proc(pid.0).metadata("exe").ok()?.ino();
     let is_runtime = |mapped: &MappedFile| match deployment {
         Deployment::SingleFile => mapped.file.inode == executable,
         _ => Deployment::of_library(&mapped.path).is_some(),

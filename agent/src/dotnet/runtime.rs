@@ -7,6 +7,7 @@ use awaitscope_dotnet::assembly::Deployment;
 use awaitscope_dotnet::async_profiler::Joiner;
 use awaitscope_dotnet::ipc::GcMode;
 use awaitscope_ebpf::{DotnetMaps, Pid};
+use awaitscope_proc::{ClockOffset, Proc};
 
 use super::Output;
 use super::heap::{HeapSearch, Subject};
@@ -31,6 +32,8 @@ pub struct Runtime {
     root: Arc<Root>,
     deployment: Deployment,
     stacks: Stacks,
+    /// Its events go by its own clock, so samples are set to that as they come in.
+    clock: ClockOffset,
     /// It has the code of any version, and joins the samples of those with records.
     joiner: Joiner<Waiting>,
     heap: HeapSearch,
@@ -50,6 +53,7 @@ impl Runtime {
             root,
             deployment,
             stacks,
+            clock: Proc(pid.0).clock_offset(),
             joiner: Joiner::default(),
             heap: HeapSearch::Looking(None),
             waiting: VecDeque::new(),
@@ -69,7 +73,8 @@ impl Runtime {
         self.heap.retire(self.pid, maps);
     }
 
-    pub fn push(&mut self, sample: Waiting, maps: &mut DotnetMaps) {
+    pub fn push(&mut self, mut sample: Waiting, maps: &mut DotnetMaps) {
+        sample.sample.time = self.clock.to_process(sample.sample.time);
         if let Some(heap) = self.heap.found() {
             heap.learn_from(sample.for_heap(), self.joiner.code(), maps);
         }
@@ -79,6 +84,7 @@ impl Runtime {
 
     /// Takes the session's news, and joins the samples that need wait no longer at `now`.
     pub fn advance(&mut self, now: u64, maps: &mut DotnetMaps, output: &mut Output) {
+        let now = self.clock.to_process(now);
         self.session.poll(&mut self.joiner);
         let code = self.joiner.code();
         let reads_heap = self.stacks == Stacks::Logical && !self.session.has_records();

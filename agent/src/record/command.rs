@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use awaitscope_ebpf::Pid;
 use rustix::process::{Signal, pidfd_send_signal};
 
-use super::stop::wait_readable;
+use crate::target::wait_readable;
 use crate::{console, target};
 
 /// How long a command gets to end after SIGTERM.

@@ -3,6 +3,7 @@
 mod command;
 mod stop;
 
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,6 +14,7 @@ use self::command::Launched;
 use self::stop::Stop;
 use crate::capture::Capture;
 use crate::cli::{Record, Stacks};
+use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::Naming;
 use crate::output::Outputs;
@@ -22,6 +24,7 @@ use crate::{console, target};
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     let results = &arguments.results;
     // All that can be refused is, before anything is recorded or run.
+    target::check_proc()?;
     let mut pids: Vec<_> = arguments.pids.iter().copied().map(Pid).collect();
     pids.sort();
     pids.dedup();
@@ -30,7 +33,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
         .collect::<Result<Vec<_>>>()?;
     let search = results.debug.local_search()?;
-    let sampler = Sampler::load(&Options {
+    let (sampler, dotnet_maps) = Sampler::load(&Options {
         frequency: arguments.frequency,
         allow_unsafe_kernel: arguments.allow_unsafe_kernel,
     })?;
@@ -44,10 +47,12 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     })?;
     let port = arguments.suspend.then(|| sessions.suspend_runtimes());
     let port = port.transpose()?;
-    let mut capture = Capture::new(sampler, results.view.stacks, sessions.sessions())?;
+    let runtimes = Runtimes::new(dotnet_maps, results.view.stacks, sessions.sessions());
+    let mut capture = Capture::new(sampler, results.view.stacks, runtimes)?;
     let title = describe_targets(&pids, arguments);
 
-    capture.attach(&pids)?;
+    let handles = exits.iter().map(|(exit, _)| exit.as_fd());
+    capture.attach(pids.iter().copied().zip(handles))?;
     let mut launched = None;
     if let Some((program, rest)) = arguments.command.split_first() {
         sessions.expect_children();

@@ -6,10 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::console;
+use crate::target::wait_readable;
 
 /// Readable when a target has ended; with its name, if its end is news to the user.
 pub type Exit = (OwnedFd, Option<String>);
@@ -69,11 +69,6 @@ impl Stop {
         let signalled = self.signals.read(&mut [0; 16]).is_ok();
         signalled || self.exits.is_empty() || self.time_left().is_zero()
     }
-}
-
-pub fn wait_readable(file: BorrowedFd<'_>, most: Duration) -> bool {
-    let mut files = [PollFd::from_borrowed_fd(file, PollFlags::IN)];
-    poll(&mut files, Timespec::try_from(most).ok().as_ref()) == Ok(1)
 }
 
 fn is_ignored(signal: i32) -> bool {

@@ -1,10 +1,12 @@
 //! `/proc/PID/maps`, read as bytes: one path that is not UTF-8 must not cost all the others.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use awaitscope_ebpf::{FileId, MappedFile, Pid};
+use awaitscope_proc::Proc;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Region {
@@ -14,9 +16,9 @@ pub struct Region {
     pub mapped: MappedFile,
 }
 
-/// All the memory of a process.
+/// All the memory of a process; none if it has ended.
 pub fn regions(pid: Pid) -> io::Result<Vec<Region>> {
-    let text = std::fs::read(format!("/proc/{pid}/maps"))?;
+    let text = Proc(pid.0).read("maps")?;
     Ok(text
         .split(|&byte| byte == b'\n')
         .filter_map(parse)
@@ -39,7 +41,7 @@ fn parse(line: &[u8]) -> Option<Region> {
         addresses: hexadecimal(start)?..hexadecimal(end)?,
         offset,
         file,
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        path: unescape(fields.next().unwrap_or_default().trim_ascii_start()),
     };
     Some(Region {
         executable: access.contains('x'),
@@ -48,13 +50,25 @@ fn parse(line: &[u8]) -> Option<Region> {
     })
 }
 
+/// The kernel escapes line breaks, and nothing else.
+fn unescape(mut path: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(path.len());
+    while let [first, rest @ ..] = path {
+        let line_break = path.strip_prefix(b"\\012");
+        bytes.push(line_break.map_or(*first, |_| b'\n'));
+        path = line_break.unwrap_or(rest);
+    }
+    OsString::from_vec(bytes).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_path_keeps_its_spaces_and_bytes() {
-        let region = parse(b"7f00-7fff r-xp 00002000 fd:01 42      /opt/my app/\xff.so").unwrap();
+        let region =
+            parse(b"7f00-7fff r-xp 00002000 fd:01 42      /opt/my app\\012/\xff.so").unwrap();
         assert!(region.executable);
         assert_eq!(
             region.mapped,
@@ -65,7 +79,7 @@ mod tests {
                     device: (0xfd, 1),
                     inode: 42
                 },
-                path: OsStr::from_bytes(b"/opt/my app/\xff.so").into(),
+                path: OsString::from_vec(b"/opt/my app\n/\xff.so".into()).into(),
             }
         );
     }

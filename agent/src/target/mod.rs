@@ -1,28 +1,41 @@
 //! Reads a process through `/proc`.
 
+mod mapped;
 mod maps;
 mod root;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use awaitscope_ebpf::Pid;
+use awaitscope_proc::Proc;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{PidfdFlags, pidfd_open, test_kill_process};
+use rustix::process::{PidfdFlags, pidfd_open};
 
+pub use mapped::{links_to, mapping_link};
 pub use maps::regions;
-pub use root::{Root, open_regular, reopen_for_writing};
+pub use root::{Root, open_link, open_regular, reopen_for_writing};
 
 use crate::console::cause;
+
+/// With the `/proc` of another PID namespace, every id would stand for a stranger.
+pub fn check_proc() -> Result<()> {
+    ensure!(
+        Proc::ids_are_ours(),
+        "/proc is missing, or belongs to another PID namespace than awaitscope's; mount one of its own, as with unshare --mount-proc or nsenter --mount"
+    );
+    Ok(())
+}
 
 /// A descriptor that becomes readable when the process ends.
 pub fn exit_handle(pid: Pid) -> Result<OwnedFd> {
     if let Some(process) = status_field(pid, "Tgid").filter(|tgid| *tgid != pid.to_string()) {
         bail!("{pid} is a thread of process {process}; use -p {process}");
     }
-    let opened = system_pid(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
-    opened.map_err(|error| unreadable(pid, &error.into()))
+    pid_handle(pid).map_err(|error| unreadable(pid, &error.into()))
 }
 
 /// Why a process cannot be recorded, for an error from reading it.
@@ -41,9 +54,18 @@ pub fn unreadable(pid: Pid, error: &io::Error) -> anyhow::Error {
     }
 }
 
-/// A process that has ended but is not yet reaped still exists.
-pub fn exists(pid: Pid) -> bool {
-    system_pid(pid).and_then(test_kill_process) != Err(Errno::SRCH)
+/// Whether all its threads are past their last instruction, reaped or not.
+pub fn has_exited(pid: Pid) -> bool {
+    match pid_handle(pid) {
+        Ok(handle) => wait_readable(handle.as_fd(), Duration::ZERO),
+        // The last two say that the id is a thread's by now.
+        Err(error) => matches!(error, Errno::SRCH | Errno::INVAL | Errno::NOENT),
+    }
+}
+
+pub fn wait_readable(file: BorrowedFd<'_>, most: Duration) -> bool {
+    let mut files = [PollFd::from_borrowed_fd(file, PollFlags::IN)];
+    poll(&mut files, Timespec::try_from(most).ok().as_ref()) == Ok(1)
 }
 
 pub fn name(pid: Pid) -> String {
@@ -52,22 +74,19 @@ pub fn name(pid: Pid) -> String {
 
 /// Whether it is gone, or has let go of its memory on its way out.
 pub fn has_ended(pid: Pid) -> bool {
-    status_field(pid, "VmSize").is_none()
+    Proc(pid.0).has_ended()
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
-    status_field(pid, "PPid")?.parse().ok().map(Pid)
+    Proc(pid.0).parent().map(|Proc(id)| Pid(id))
 }
 
 fn status_field(pid: Pid, field: &str) -> Option<String> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let mut lines = status.lines();
-    lines.find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(":\t")?.to_owned()))
+    Proc(pid.0).status().ok()?.field(field).map(Into::into)
 }
 
-fn system_pid(pid: Pid) -> Result<rustix::process::Pid, Errno> {
+fn pid_handle(pid: Pid) -> Result<OwnedFd, Errno> {
     let raw = i32::try_from(pid.0).ok();
-    raw.and_then(rustix::process::Pid::from_raw)
-        .ok_or(Errno::SRCH)
+    let pid = raw.and_then(rustix::process::Pid::from_raw);
+    pidfd_open(pid.ok_or(Errno::SRCH)?, PidfdFlags::empty())
 }

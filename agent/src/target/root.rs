@@ -4,19 +4,25 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 use awaitscope_dotnet::symbols::{self, Beside};
-use awaitscope_ebpf::{MappedFile, Pid};
+use awaitscope_ebpf::Pid;
+use awaitscope_proc::Proc;
 use awaitscope_symbolizer::Files;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 
 /// Finds a file without opening it: to open a device or a FIFO can block, or do something.
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// A process's root folder. It stays usable after the process has ended.
-#[derive(Debug)]
+/// The inodes of a root folder and of its mount namespace.
+type Identity = [(u64, u64); 2];
+
+/// A process's root folder, by default the agent's. It stays usable after the process has ended.
+#[derive(Debug, Default)]
 pub struct Root {
     folder: Option<OwnedFd>,
+    identity: Option<Identity>,
     /// For a recording: a file of the same name in one of these goes first.
     beside: Beside,
 }
@@ -24,25 +30,36 @@ pub struct Root {
 impl Root {
     /// The root of `pid`, or the agent's own if that cannot be reached.
     pub fn of(pid: Pid) -> Self {
-        let path = format!("/proc/{pid}/root");
-        let identity = |path: &str| std::fs::metadata(path).ok().map(|at| (at.dev(), at.ino()));
-        let mounts = format!("/proc/{pid}/ns/mnt");
-        // Most processes share ours, and a descriptor for each would run into the limit.
-        let shared =
-            identity(&path) == identity("/") && identity(&mounts) == identity("/proc/self/ns/mnt");
-        Self {
-            folder: (!shared)
-                .then(|| open(path, FIND, Mode::empty()).ok())
-                .flatten(),
-            beside: Beside::default(),
+        Self::default().moved(pid).unwrap_or_default()
+    }
+
+    /// Makes `root` that of `pid`, which can change it at any time, unless that has ended.
+    pub fn follow(root: &mut Arc<Self>, pid: Pid) {
+        if let Some(moved) = root.moved(pid) {
+            *root = Arc::new(moved);
         }
+    }
+
+    /// The root of `pid`, if it is another. A descriptor for each process would run into the limit.
+    fn moved(&self, pid: Pid) -> Option<Self> {
+        static OWN: LazyLock<Option<Identity>> = LazyLock::new(|| identity(Proc::own()));
+        let now = identity(Proc(pid.0))?;
+        if Some(now) == self.identity.or(*OWN) {
+            return None;
+        }
+        let folder = (Some(now) != *OWN).then(|| Proc(pid.0).find("root"));
+        Some(Self {
+            folder: folder.transpose().ok()?,
+            identity: Some(now),
+            beside: Beside::default(),
+        })
     }
 
     /// The agent's own root, for a process whose files may have been copied into `folders`.
     pub fn beside(folders: Vec<PathBuf>) -> Self {
         Self {
-            folder: None,
             beside: Beside(folders),
+            ..Self::default()
         }
     }
 
@@ -54,21 +71,7 @@ impl Root {
         }
     }
 
-    /// The very file that `pid` has mapped, even if it has been deleted or replaced since.
-    pub fn open_mapped(&self, pid: Pid, mapped: &MappedFile) -> Option<File> {
-        let range = &mapped.addresses;
-        let link = format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end);
-        // Devices are not compared: btrfs and overlays report another one than they map.
-        let same = |file: &File| {
-            file.metadata()
-                .is_ok_and(|at| at.ino() == mapped.file.inode)
-        };
-        (open_regular(link.as_ref()).filter(same))
-            .or_else(|| self.open_inside(&mapped.path).filter(same))
-            .or_else(|| open_regular(&mapped.path).filter(same))
-    }
-
-    fn open_inside(&self, path: &Path) -> Option<File> {
+    pub(super) fn open_inside(&self, path: &Path) -> Option<File> {
         let Some(root) = &self.folder else {
             return open_regular(path);
         };
@@ -81,6 +84,16 @@ impl Files for Root {
     fn open(&self, path: &Path) -> Vec<File> {
         self.candidates(path)
     }
+}
+
+fn identity(process: Proc) -> Option<Identity> {
+    let inode = |link| process.metadata(link).ok().map(|at| (at.dev(), at.ino()));
+    Some([inode("root")?, inode("ns/mnt")?])
+}
+
+/// Opens what a link in `/proc/PID` leads to for reading, if that is a regular file.
+pub fn open_link(pid: Pid, link: &str) -> Option<File> {
+    reopen(&Proc(pid.0).find(link).ok()?)
 }
 
 /// Opens `path` for reading if it is a regular file.

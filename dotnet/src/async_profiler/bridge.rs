@@ -5,11 +5,13 @@
 //! u64 buffers dropped so far under that lease, payload. Kind 1 holds a buffer, and kind 2 the time
 //! up to which all threads are flushed.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::ptr::NonNull;
 
+use awaitscope_proc::Proc;
 use awaitscope_protocol::layout::HEADER_BYTES;
 use awaitscope_protocol::{Control, Geometry, HeaderError, Keywords, Lane, LaneReader, Ring};
 use memmap2::{MmapOptions, MmapRaw};
@@ -63,21 +65,20 @@ impl Bridge {
     /// Leases the bridge of process `pid`. `None` if it has none: inject it, and ask again.
     pub fn find(pid: u32) -> Result<Option<Self>, Error> {
         let wanted = format!("/memfd:{MEMFD_NAME} (deleted)");
-        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
-            let path = entry?.path();
-            if fs::read_link(&path).is_ok_and(|target| target.as_os_str() == wanted.as_str()) {
-                // The descriptor may be something else by now. Only a memfd has seals.
-                let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-                let mut options = File::options();
-                let file = options
-                    .read(true)
-                    .write(true)
-                    .custom_flags(flags)
-                    .open(path)?;
-                return Self::lease(&file).map(Some);
-            }
-        }
-        Ok(None)
+        let descriptors = Proc(pid).descriptors()?;
+        let mut links = descriptors.iter();
+        let Some((name, _)) = links.find(|(_, target)| target.as_os_str() == &*wanted) else {
+            return Ok(None);
+        };
+        let found = Proc(pid).find(name)?;
+        // The descriptor may be something else by now. Only a memfd has seals.
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(flags)
+            .open(format!("/proc/self/fd/{}", found.as_raw_fd()))?;
+        Self::lease(&file).map(Some)
     }
 
     /// Leases the ring in `file`. An earlier lease ends.

@@ -1,6 +1,8 @@
 //! Which garbage collector a process runs.
 
-use std::{fmt, fs};
+use std::fmt;
+
+use awaitscope_proc::Proc;
 
 /// The collector in use, which the settings alone do not tell: on one CPU, server GC is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +20,10 @@ impl GcMode {
     /// Tells by the names of the threads, as no command does. `None` if the process is gone, is
     /// not .NET, or has not set up its collector yet.
     pub fn of(pid: u32) -> Option<Self> {
-        let names: Vec<_> = fs::read_dir(format!("/proc/{pid}/task"))
-            .ok()?
-            .filter_map(|task| fs::read(task.ok()?.path().join("comm")).ok())
-            .collect();
+        let names: Vec<_> = Proc(pid).thread_names().collect();
         let count = |name: &[u8]| names.iter().filter(|found| *found == name).count();
         // The finalizer's thread starts after those of the collector.
-        (count(b".NET Finalizer\n") > 0).then(|| match count(b".NET Server GC\n") {
+        (count(b".NET Finalizer") > 0).then(|| match count(b".NET Server GC") {
             0 => Self::Workstation,
             heaps => Self::Server { heaps },
         })

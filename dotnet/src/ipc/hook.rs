@@ -1,9 +1,10 @@
 //! Checks a startup hook before it is sent: one that fails to load ends the process on .NET 9.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use awaitscope_proc::{Proc, Status};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 
 use super::IpcError;
@@ -41,8 +42,7 @@ fn open(pid: u32, path: &Path) -> Result<File, IpcError> {
     let unusable = |why| IpcError::UnusableHook(path.into(), why);
     let user = User::of(pid)?;
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty())
-        .map_err(std::io::Error::from)?;
+    let root = Proc(pid).find("root")?;
     let find = |path: &Path, access| {
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let (stat, found) = rustix::fs::openat2(&root, path, flags, Mode::empty(), resolve)
@@ -68,17 +68,11 @@ struct User {
 
 impl User {
     fn of(pid: u32) -> std::io::Result<Self> {
-        let status = fs::read(format!("/proc/{pid}/status"))?;
-        let status = String::from_utf8_lossy(&status);
-        let numbers = |name: &str| -> Vec<u32> {
-            let line = status.lines().find_map(|line| line.strip_prefix(name));
-            let words = line.unwrap_or_default().split_whitespace();
-            words.filter_map(|word| word.parse().ok()).collect()
-        };
+        let status = Status::from(Proc(pid).read("status")?);
         // The last of a process's four ids is the one for file access.
-        let mut groups = numbers("Groups:");
-        groups.extend(numbers("Gid:").pop());
-        let id = numbers("Uid:").pop();
+        let mut groups = status.numbers("Groups");
+        groups.extend(status.numbers("Gid").pop());
+        let id = status.numbers("Uid").pop();
         Ok(Self { id, groups })
     }
 

@@ -1,12 +1,12 @@
 //! Finds a process's socket as that process sees it.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use awaitscope_proc::Proc;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
 use super::IpcError;
@@ -24,7 +24,7 @@ const SWITCHES: [&str; 4] = [
 /// An `O_PATH` descriptor of the socket. Connecting through it works however long the path is
 /// from here, and whatever becomes of the name.
 pub(super) fn socket_of(pid: u32) -> Result<OwnedFd, IpcError> {
-    find(pid).map_err(|error| {
+    find(Proc(pid)).map_err(|error| {
         if has_exited(pid) {
             IpcError::Exited
         } else {
@@ -40,39 +40,38 @@ pub(super) fn socket_at(path: &Path) -> Result<OwnedFd, IpcError> {
 }
 
 pub(super) fn has_exited(pid: u32) -> bool {
-    match stat_field(pid, 3) {
-        Ok(state) => matches!(&*state, "Z" | "X"),
-        Err(error) => error.kind() != ErrorKind::PermissionDenied,
-    }
+    Proc(pid).has_ended()
 }
 
-fn find(pid: u32) -> Result<OwnedFd, IpcError> {
-    let environment = fs::read(format!("/proc/{pid}/environ"))?;
-    let variable = |name: &str| {
-        environment
-            .split(|&byte| byte == 0)
-            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-    };
-    let folder = variable("TMPDIR").filter(|folder| !folder.is_empty());
+fn find(process: Proc) -> Result<OwnedFd, IpcError> {
+    let environment = process.environment()?;
+    let folder = environment
+        .get("TMPDIR")
+        .filter(|folder| !folder.is_empty());
     let folder = as_path(folder.unwrap_or(b"/tmp"));
 
-    let name = format!(
-        "{PREFIX}{}-{}-socket",
-        inner_pid(pid)?,
-        stat_field(pid, 22)?
-    );
+    // The last is the id that the process knows itself by.
+    let id = process.status()?.numbers("NSpid").pop();
+    let (id, start) = (id.unwrap_or(process.0), process.start_ticks()?);
+    let name = format!("{PREFIX}{id}-{start}-socket");
     let usual = folder.join(name);
     let usual = usual.as_os_str().as_bytes();
-    if let Some(socket) = open(pid, as_path(&usual[..usual.len().min(LONGEST_SOCKET_PATH)]))? {
+    if let Some(socket) = open(
+        process,
+        as_path(&usual[..usual.len().min(LONGEST_SOCKET_PATH)]),
+    )? {
         return Ok(socket);
     }
     // The name is another where the process has its own time namespace, sees no /proc of its
     // own, or has changed its environment.
-    if let Some(path) = bound_path(pid) {
-        return open(pid, &path)?.ok_or(IpcError::Deleted(path));
+    if let Some(path) = bound_path(process) {
+        return open(process, &path)?.ok_or(IpcError::Deleted(path));
     }
     Err(
-        match SWITCHES.iter().find(|name| variable(name) == Some(b"0")) {
+        match SWITCHES
+            .iter()
+            .find(|name| environment.get(name) == Some(b"0"))
+        {
             Some(name) => IpcError::SwitchedOff((*name).into()),
             None => IpcError::NoSocket(folder.into()),
         },
@@ -84,14 +83,14 @@ fn as_path(bytes: &[u8]) -> &Path {
 }
 
 /// No link in the target's file system can lead out of it.
-fn open(pid: u32, path: &Path) -> io::Result<Option<OwnedFd>> {
+fn open(process: Proc, path: &Path) -> io::Result<Option<OwnedFd>> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let (start, resolve) = if path.is_absolute() {
         ("root", ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
     } else {
         ("cwd", ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS)
     };
-    let start = rustix::fs::open(format!("/proc/{pid}/{start}"), flags, Mode::empty())?;
+    let start = process.find(start)?;
     match rustix::fs::openat2(
         start,
         path,
@@ -109,9 +108,9 @@ fn open(pid: u32, path: &Path) -> io::Result<Option<OwnedFd>> {
 }
 
 /// The path of the diagnostics socket among those that the process holds, from the kernel's table.
-fn bound_path(pid: u32) -> Option<PathBuf> {
+fn bound_path(process: Proc) -> Option<PathBuf> {
     const LISTENING: &str = "00010000";
-    let table = BufReader::new(File::open(format!("/proc/{pid}/net/unix")).ok()?);
+    let table = BufReader::new(process.open("net/unix").ok()?);
     let mut listeners = Vec::new();
     for line in table.split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
@@ -132,34 +131,7 @@ fn bound_path(pid: u32) -> Option<PathBuf> {
     if listeners.is_empty() {
         return None;
     }
-    fs::read_dir(format!("/proc/{pid}/fd"))
-        .ok()?
-        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
-        .find_map(|link| listeners.iter().position(|(socket, _)| *socket == link))
+    (process.descriptors().ok()?.iter())
+        .find_map(|(_, link)| listeners.iter().position(|(socket, _)| socket == link))
         .map(|index| listeners.swap_remove(index).1)
-}
-
-/// The id that the process knows itself by.
-fn inner_pid(pid: u32) -> io::Result<u32> {
-    let status = fs::read(format!("/proc/{pid}/status"))?;
-    Ok(String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix("NSpid:")?
-                .rsplit('\t')
-                .next()?
-                .parse()
-                .ok()
-        })
-        .unwrap_or(pid))
-}
-
-/// A field after the command's name, numbered as in proc_pid_stat(5).
-fn stat_field(pid: u32, number: usize) -> io::Result<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat"))?;
-    String::from_utf8_lossy(&stat)
-        .rsplit_once(')')
-        .and_then(|(_, rest)| rest.split_whitespace().nth(number - 3))
-        .map(str::to_owned)
-        .ok_or_else(|| ErrorKind::InvalidData.into())
 }

@@ -14,7 +14,8 @@ use anyhow::{Context, Result, bail};
 use awaitscope_dotnet::async_profiler::bridge::{ASSEMBLY, Bridge, FILE_NAME};
 use awaitscope_dotnet::ipc::{Client, IpcError};
 use awaitscope_ebpf::Pid;
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, open, openat, openat2, unlinkat};
+use awaitscope_proc::Proc;
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat, openat2, unlinkat};
 use tokio::task::spawn_blocking;
 
 use crate::target;
@@ -60,10 +61,9 @@ struct HookFile {
 
 impl HookFile {
     fn place(pid: Pid) -> Result<Self> {
-        let environment = std::fs::read(format!("/proc/{pid}/environ"))?;
-        let own = environment
-            .split(|&byte| byte == 0)
-            .find_map(|entry| str::from_utf8(entry.strip_prefix(b"TMPDIR=")?).ok())
+        let environment = Proc(pid.0).environment()?;
+        let own = (environment.get("TMPDIR"))
+            .and_then(|folder| str::from_utf8(folder).ok())
             .filter(|folder| folder.starts_with('/') && !folder.contains(':'));
         let mut folders = own.into_iter().chain(["/tmp", "/var/tmp"]);
         folders
@@ -73,7 +73,7 @@ impl HookFile {
 
     fn create(pid: Pid, path: &Path) -> Result<Self> {
         let find = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = open(format!("/proc/{pid}/root"), find, Mode::empty())?;
+        let root = Proc(pid.0).find("root")?;
         // The target chooses the path, and must not steer a privileged write by links.
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
         let folder = openat2(root, path, find, Mode::empty(), resolve)?;

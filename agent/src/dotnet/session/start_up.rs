@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use awaitscope_dotnet::ipc::Client;
 use awaitscope_ebpf::Pid;
+use awaitscope_proc::Proc;
 use tokio::time::{Instant, sleep};
 
 /// From its socket to its program. A single-file app maps no assembly, so only this tells.
 const LONGEST_START: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(10);
-const SUSPENSION: &[u8] = b"DOTNET_DefaultDiagnosticPortSuspend=1";
+const SUSPENSION: &str = "DOTNET_DefaultDiagnosticPortSuspend";
 
 pub struct StartUp {
     pid: Pid,
@@ -25,8 +26,8 @@ impl StartUp {
         if has_program(pid) {
             return None;
         }
-        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let is_suspended = environment.split(|&it| it == 0).any(|it| it == SUSPENSION);
+        let environment = Proc(pid.0).environment().unwrap_or_default();
+        let is_suspended = environment.get(SUSPENSION) == Some(b"1");
         let born = client.listening_since().filter(|_| !is_suspended);
         let age = born.and_then(|born| SystemTime::now().duration_since(born).ok());
         let left = LONGEST_START.checked_sub(age.unwrap_or_default())?;
@@ -52,7 +53,7 @@ impl StartUp {
 
 /// Also true once the process has gone.
 fn has_program(pid: Pid) -> bool {
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = Proc(pid.0).read("maps").unwrap_or_default();
     let is_program = |line: &[u8]| line.ends_with(b".dll") && !line.ends_with(b".CoreLib.dll");
     maps.is_empty() || maps.split(|&it| it == b'\n').any(is_program)
 }

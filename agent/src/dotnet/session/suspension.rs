@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use awaitscope_dotnet::ipc::{Listener, Suspended};
 use awaitscope_ebpf::Pid;
+use awaitscope_proc::Proc;
 use rustc_hash::FxHashSet;
 use tempfile::TempDir;
 use tokio::sync::{oneshot, watch};
@@ -113,15 +114,12 @@ impl Port {
     /// The processes that have our port in their environment.
     fn heirs(&self) -> Vec<String> {
         let (name, value) = &self.variable;
-        let wanted = [name.as_bytes(), b"=", value.as_bytes()].concat();
-        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        processes
-            .filter(|process| {
-                let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-                environment.split(|&byte| byte == 0).any(|it| it == wanted)
-            })
-            .map(|process| process.file_name().display().to_string())
-            .collect()
+        let has_port = |process: &Proc| {
+            let environment = process.environment().unwrap_or_default();
+            environment.get(name) == Some(value.as_bytes())
+        };
+        let heirs = Proc::all().filter(has_port);
+        heirs.map(|Proc(id)| id.to_string()).collect()
     }
 }
 

@@ -1,0 +1,83 @@
+//! One sample's way from the sampler to the outbox.
+
+use awaitscope_ebpf::{End, Sample};
+use awaitscope_stitch::{Context, Physical};
+
+use super::Capture;
+use crate::cli::Stacks;
+use crate::dotnet::{Done, Output, Waiting};
+use crate::naming::{JoinedSample, Message};
+
+impl Capture {
+    pub(super) fn take_sample(&mut self, mut sample: Sample) {
+        self.make_up_for_notices(&sample);
+        let (pid, shared) = (sample.process, &mut self.shared);
+        let process = self.processes.get_mut(&pid).expect("it is known by now");
+        process.complete(&mut sample, shared);
+        self.stats.frame_pointer_walks += u64::from(sample.guessed);
+        let may_read = process.has_its_id(shared);
+        if may_read {
+            self.dotnet.add_if_found(pid, &mut process.dotnet);
+        }
+        if self.dotnet.follows(pid) {
+            let frames = || sample.user.iter().copied();
+            return self.dotnet.push(Waiting {
+                process: process.label(),
+                native: frames().map(|address| process.is_native(address)).collect(),
+                places: frames()
+                    .map(|address| process.place(address, sample.time, shared))
+                    .collect(),
+                sample,
+            });
+        }
+        if may_read && self.stacks == Stacks::Logical {
+            process.changed |= process.ring.look(pid, &mut self.rings);
+        }
+        let physical = Physical {
+            frames: &sample.user,
+            whole: sample.end.is_whole(),
+            guessed: sample.guessed,
+        };
+        let stack = match process.ring.found() {
+            Some(ring) => ring.join(physical, &sample.evidence),
+            None => physical.unjoined(Context::None),
+        };
+        let done = Done {
+            process: process.label(),
+            stack: stack.map(|address| process.place(address, sample.time, shared)),
+            kernel: sample.kernel,
+            end: sample.end,
+            reason: None,
+        };
+        self.pass_on(done);
+    }
+
+    pub(super) fn pass_on_all(&mut self, output: Output) {
+        self.shared.outbox.extend(output.before);
+        for done in output.samples {
+            self.pass_on(done);
+        }
+        self.shared.outbox.extend(output.after);
+        self.stats.dotnet.add(output.counts);
+    }
+
+    fn pass_on(&mut self, done: Done) {
+        self.stats.count(&done.stack, done.end.name(), done.reason);
+        self.shared.outbox.push(Message::Sample(JoinedSample {
+            process: done.process,
+            stack: done.stack,
+            without_stack: without_stack(done.end),
+            kernel: done.kernel,
+        }));
+    }
+}
+
+/// What stands in for the user stack of a thread that has none.
+pub fn without_stack(end: End) -> Option<&'static str> {
+    match end {
+        End::Exiting => Some("[exit]"),
+        End::Executing => Some("[exec]"),
+        End::KernelWorker => Some("[kernel worker]"),
+        _ => None,
+    }
+}

@@ -1,0 +1,61 @@
+//! The bytes of a file that its owner may overwrite, as `cp` and some linkers do.
+//!
+//! Samples are named after they are taken, and a mapping would by then show the next build.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use memmap2::Mmap;
+
+/// A small file that was written this lately may be written again, and is copied.
+const FRESH_SECONDS: u64 = 3600;
+const LARGEST_COPY: usize = 1 << 20;
+/// Of other files. It has the headers and the build id.
+const COPIED_START: usize = 4096;
+
+#[derive(Clone)]
+pub(crate) struct FileBytes {
+    /// It also keeps the inode's number from being used again.
+    mapped: Arc<Mmap>,
+    copy: Arc<[u8]>,
+}
+
+impl FileBytes {
+    pub fn of(file: &File) -> io::Result<Self> {
+        // SAFETY: the parsers check every length when they use it, so changed bytes give wrong
+        // names at worst, and `are_current` guards against that.
+        let mapped = unsafe { Mmap::map(file) }?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        let now = now.unwrap_or_default().as_secs().cast_signed();
+        let is_fresh = file.metadata()?.ctime().abs_diff(now) < FRESH_SECONDS;
+        let length = match mapped.len() {
+            all @ ..=LARGEST_COPY if is_fresh => all,
+            all => all.min(COPIED_START),
+        };
+        Ok(Self {
+            copy: mapped[..length].into(),
+            mapped: mapped.into(),
+        })
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.copy.len() == self.mapped.len()
+    }
+
+    /// Whether the file still is as it was.
+    pub fn are_current(&self) -> bool {
+        self.mapped.starts_with(&self.copy)
+    }
+}
+
+impl AsRef<[u8]> for FileBytes {
+    fn as_ref(&self) -> &[u8] {
+        match self.is_copy() {
+            true => &self.copy,
+            false => &self.mapped,
+        }
+    }
+}
