@@ -15,6 +15,15 @@ use crate::{Binary, Problem};
 
 pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+/// These are large and say nothing of functions or lines.
+const UNUSED: [SectionId; 6] = [
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
+    SectionId::DebugNames,
+    SectionId::DebugTypes,
+];
 /// For all the files of one binary.
 const MOST_UNPACKED: u64 = 4 << 30;
 /// Real DWARF unpacks to under ten times its file's size; a section of zeros, to thousands of times.
@@ -69,14 +78,15 @@ impl<'a, 'f> Sections<'a, 'f> {
 
     /// The DWARF of a binary, a debug file or a supplement.
     pub fn dwarf(&self) -> gimli::Dwarf<Reader<'a>> {
-        let Ok(dwarf) =
-            gimli::Dwarf::load(|id| Ok::<_, Infallible>(self.first(id, Some(id.name()))));
+        let Ok(dwarf) = gimli::Dwarf::load(|id| {
+            Ok::<_, Infallible>(self.named((!UNUSED.contains(&id)).then(|| id.name())))
+        });
         dwarf
     }
 
-    /// A section of a `.dwo` or `.dwp` file.
+    /// A section of a `.dwo` or `.dwp` file. None is left out: a package's index points into all.
     pub fn split(&self, id: SectionId) -> Reader<'a> {
-        self.first(id, id.dwo_name())
+        self.named(id.dwo_name())
     }
 
     /// Each `.debug_info.dwo`: GCC gives every type unit one of its own.
@@ -87,20 +97,8 @@ impl<'a, 'f> Sections<'a, 'f> {
             .map(|section| self.read(&section))
     }
 
-    fn first(&self, id: SectionId, name: Option<&str>) -> Reader<'a> {
-        // These are large and say nothing of functions or lines.
-        let unused = matches!(
-            id,
-            SectionId::DebugLoc
-                | SectionId::DebugLocLists
-                | SectionId::DebugMacinfo
-                | SectionId::DebugMacro
-                | SectionId::DebugNames
-                | SectionId::DebugTypes
-        );
-        let section = name
-            .filter(|_| !unused)
-            .and_then(|name| self.elf.section_by_name(name));
+    fn named(&self, name: Option<&str>) -> Reader<'a> {
+        let section = name.and_then(|name| self.elf.section_by_name(name));
         section.map_or(Reader::new(&[], LittleEndian), |section| {
             self.read(&section)
         })

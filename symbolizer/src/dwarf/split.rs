@@ -120,8 +120,11 @@ impl<'a> SplitUnits<'a> {
             let sections = Sections::new(&elf, &found.at.path, self.storage);
             let section = |id| Ok::<_, gimli::Error>(sections.split(id));
             match DwarfPackage::load(section, Reader::new(&[], LittleEndian)) {
-                Ok(package) => packages.push((found.at.path, package)),
-                Err(_) => self.storage.report(Problem::Damaged(found.at.path)),
+                // GNU dwp 2.40 packs DWARF 5 without an error, and without an index.
+                Ok(package) if package.cu_index.unit_count() > 0 => {
+                    packages.push((found.at.path, package))
+                }
+                _ => self.storage.report(Problem::Damaged(found.at.path)),
             }
         }
         packages

@@ -80,7 +80,9 @@ fn candidates<'a>(wanted: &Wanted<'_>, places: &Places<'a>) -> impl Iterator<Ite
     let same_id = places.in_folders(move |folder| folder.with_id(move |it| Some(it) == id));
     let same_name = (names.into_iter())
         .flat_map(|name| places.in_folders(move |folder| folder.with_name(&name)));
-    let fetched = id.into_iter().flat_map(|id| places.on_server(id));
+    let fetched = id
+        .into_iter()
+        .flat_map(|id| places.on_server(id, &binary.path));
     direct
         .into_iter()
         .chain(same_id)

@@ -144,9 +144,9 @@ impl<'a> Places<'a> {
         paths.map(Candidate::on_host)
     }
 
-    pub fn on_server(&self, id: &str) -> impl Iterator<Item = Candidate<'a>> {
+    pub fn on_server(&self, id: &str, purpose: &Path) -> impl Iterator<Item = Candidate<'a>> {
         let server = self.search.server.iter();
-        let fetched = server.filter_map(|server| server.fetch(id, &self.binary.path));
+        let fetched = server.filter_map(|server| server.fetch(id, purpose));
         fetched.map(Candidate::on_host)
     }
 }

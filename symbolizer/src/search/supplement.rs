@@ -68,7 +68,7 @@ pub(crate) fn find(
     let named = [real_path, &at.path].map(|from| at.with_path(from.with_file_name("").join(path)));
     let candidates = (named.into_iter().chain(places.by_id(&id)))
         .chain(places.in_folders(|folder| folder.with_id(|it| it == id)))
-        .chain(places.on_server(&id));
+        .chain(places.on_server(&id, path));
     let mut problem = Problem::NoSupplement(path.into());
     for found in candidates.flat_map(Candidate::open) {
         if found.binary.debug_id().as_ref() == Some(&id) {

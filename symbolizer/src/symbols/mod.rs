@@ -24,6 +24,8 @@ pub(crate) struct Symbol<'a> {
 struct Rank {
     lacks_size: bool,
     is_local: bool,
+    /// An indirect function shares its address with the code that chooses among its versions.
+    is_direct: bool,
     underscores: usize,
     length: usize,
 }
@@ -111,6 +113,7 @@ fn function<'a>(
     let rank = Rank {
         lacks_size: size == 0,
         is_local: symbol.is_local(),
+        is_direct: symbol.st_type() != elf::STT_GNU_IFUNC,
         underscores: name.iter().take_while(|&&byte| byte == b'_').count(),
         length: name.len(),
     };

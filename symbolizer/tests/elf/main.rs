@@ -1,0 +1,8 @@
+//! Names, lines and unwind rules of tiny programs that are built here, in the ways that users build.
+
+mod basics;
+mod debug_files;
+mod fixture;
+mod packed;
+mod split;
+mod symbols;
