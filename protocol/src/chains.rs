@@ -104,11 +104,4 @@ impl<'a> ChainTable<'a> {
         );
         true
     }
-
-    /// Producer: copies the first `words` words of another table, for the child of a `fork`.
-    pub fn copy_from(&self, other: ChainTable<'_>, words: usize) {
-        for (to, from) in self.words.iter().zip(other.words).take(words) {
-            to.store(from.load(Relaxed), Relaxed);
-        }
-    }
 }

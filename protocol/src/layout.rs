@@ -3,7 +3,7 @@
 use std::fmt;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use crate::TRAMPOLINES;
 
@@ -35,7 +35,10 @@ pub struct Header {
     pub(crate) lanes: AtomicU32,
     pub(crate) lane_bytes: AtomicU32,
     pub(crate) chain_bytes: AtomicU32,
-    _pad_to_control: [AtomicU64; 5],
+    /// The process that writes the ring, by the id that it sees itself, or 0. The child of a `fork`
+    /// maps its parent's ring for a while.
+    pub process: AtomicU64,
+    _pad_to_control: [AtomicU64; 4],
     /// The [`Control`](crate::Control) word. Every poll reads it, so it has a cache line to itself.
     pub control: AtomicU64,
     _pad_to_heartbeat: [AtomicU64; 7],
@@ -89,14 +92,15 @@ pub struct Dispatch {
 #[derive(Debug)]
 pub struct Link {
     /// The address of the link that waits for this one, or 0.
-    pub caller: u64,
+    pub caller: AtomicU64,
     /// As [`Frame::address`](crate::Frame::address).
-    pub address: u64,
+    pub address: AtomicU64,
     /// As [`Frame::state`](crate::Frame::state).
-    pub state: i32,
+    pub state: AtomicI32,
 }
 
 const _: () = {
+    assert!(offset_of!(Header, process) == 24);
     assert!(offset_of!(Header, control) == 64);
     assert!(offset_of!(Header, heartbeat) == 128);
     assert!(offset_of!(Header, lanes_used) == 192);
@@ -163,10 +167,15 @@ impl Geometry {
         self.lane_range(self.lanes).start
     }
 
+    /// Where the chain table lies.
+    pub fn chains_range(&self) -> Range<usize> {
+        CHAINS_OFFSET..CHAINS_OFFSET + self.chain_bytes as usize
+    }
+
     /// Where the records of lane `index` lie. The lanes end the ring.
     pub fn lane_range(&self, index: u32) -> Range<usize> {
         let lane_bytes = self.lane_bytes as usize;
-        let start = CHAINS_OFFSET + self.chain_bytes as usize + index as usize * lane_bytes;
+        let start = self.chains_range().end + index as usize * lane_bytes;
         start..start + lane_bytes
     }
 }

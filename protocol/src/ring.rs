@@ -118,6 +118,15 @@ impl<'a> Ring<'a> {
         let claim = |word: &AtomicU64, value| {
             word.load(Relaxed) == 0 && word.compare_exchange(0, value, Acquire, Relaxed).is_ok()
         };
+        // A thread that had this id has ended without freeing its lane.
+        for entry in self.bucket(thread).iter().map(|word| word.load(Relaxed)) {
+            if let Some(lane) = self
+                .lane((entry >> 32) as u32)
+                .filter(|_| entry as u32 == thread)
+            {
+                self.release_lane(thread, lane);
+            }
+        }
         let mut lanes = (0..).map_while(|index| self.lane(index));
         if let Some(lane) = lanes.find(|lane| claim(&lane.control().owner, thread.into())) {
             let entry = directory_entry(thread, lane);

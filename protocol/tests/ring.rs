@@ -88,6 +88,20 @@ fn lanes_are_reused_lowest_first_and_refusals_are_counted() {
 }
 
 #[test]
+fn a_thread_frees_the_lane_of_a_dead_one_that_had_its_id() {
+    let memory = HeapRing::new(Geometry::SMALL);
+    let ring = memory.ring();
+    ring.claim_lane(1).unwrap();
+    for _ in 0..20 {
+        let lane = ring.claim_lane(7).unwrap();
+        assert_eq!(
+            (lane.index(), lane.control().synced.swap(9, Relaxed)),
+            (1, 0)
+        );
+    }
+}
+
+#[test]
 fn a_full_directory_bucket_gives_its_lane_back() {
     let memory = HeapRing::new(Geometry::SMALL);
     let ring = memory.ring();

@@ -10,7 +10,7 @@ use crate::origin;
 use crate::platform::Site;
 use crate::thread::Thread;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Context {
     pub origin: ChainId,
     /// 0 until an agent asks for ids.
@@ -25,7 +25,7 @@ impl Context {
     }
 
     #[inline(never)]
-    fn at(site: &Site) -> Self {
+    pub fn at(site: &Site) -> Self {
         Thread::with(|thread| {
             let origin = origin::capture(thread, site);
             let mut id = 0;

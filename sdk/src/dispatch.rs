@@ -4,6 +4,7 @@
 //! describes the state before it.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::iter::successors;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
@@ -15,6 +16,9 @@ use crate::context::{self, Context};
 use crate::thread::Thread;
 use crate::{platform, sync_point};
 
+/// What a trampoline calls. A panic or a C++ exception may pass through it.
+pub(crate) type Function = unsafe extern "C-unwind" fn(*mut c_void);
+
 /// A continuation as the sampler reads it. Its caller lives at least as long as it does.
 #[repr(transparent)]
 #[derive(Debug)]
@@ -23,26 +27,33 @@ pub(crate) struct Node(Link);
 impl Node {
     /// # Safety
     ///
-    /// `caller` neither moves nor is dropped while the new node can be reached.
-    pub unsafe fn new(frame: Frame, caller: Option<&Node>) -> Self {
+    /// `caller` is null, or a node that stays in place while the new one can be reached.
+    #[inline]
+    pub unsafe fn new(frame: Frame, caller: *const Node) -> Self {
         Self(Link {
-            caller: address_of(caller),
-            address: frame.address,
-            state: frame.state,
+            caller: (caller as u64).into(),
+            address: frame.address.into(),
+            state: frame.state.into(),
         })
+    }
+
+    #[inline]
+    pub fn frame(&self) -> Frame {
+        Frame {
+            address: self.0.address.load(Relaxed),
+            state: self.0.state.load(Relaxed),
+        }
     }
 
     /// This continuation and all that wait for it.
     pub fn frames(first: Option<&Node>) -> impl Iterator<Item = Frame> {
-        successors(first, |node| node.caller()).map(|node| Frame {
-            address: node.0.address,
-            state: node.0.state,
-        })
+        successors(first, |node| node.caller()).map(Node::frame)
     }
 
+    #[inline]
     fn caller(&self) -> Option<&Node> {
         // SAFETY: `new` stored null or a node that outlives `self`.
-        unsafe { (self.0.caller as *const Node).as_ref() }
+        unsafe { (self.0.caller.load(Relaxed) as *const Node).as_ref() }
     }
 }
 
@@ -102,19 +113,46 @@ impl Dispatcher<'_> {
         platform::call_through(self.slot.get(), work)
     }
 
+    /// As [`call`](Self::call), with no frame between the trampoline and `function`.
+    ///
+    /// # Safety
+    ///
+    /// `function` may be called with `argument`.
+    #[cfg(feature = "c")]
+    #[inline(always)]
+    pub unsafe fn call_function(&self, function: Function, argument: *mut c_void) {
+        // SAFETY: promised by the caller.
+        unsafe { platform::call_function_through(self.slot.get(), function, argument) }
+    }
+
+    /// Goes on with `callee`, for which the continuation that has just run waits.
+    ///
+    /// That can happen every few nanoseconds, and a record would repeat the whole chain. So the
+    /// sampler reads the nodes instead, until the thread's next record brings a sync point.
+    #[cfg(feature = "c")]
+    #[inline]
+    pub fn descend(&self, callee: &Node) {
+        self.thread.leave_sync();
+        self.shared.current.store(address_of(Some(callee)), Relaxed);
+        self.slot.set(0);
+    }
+
     /// Moves past the continuation that has just run and `skipped` more, which an exception ends.
+    #[inline]
     pub fn advance(&self, skipped: u32) {
         let passed = skipped as usize + 1;
         let index = usize::from(self.slot.get()) + passed;
         let times = (index / TRAMPOLINES) as u32;
-        self.thread.record(|batch, _| {
-            if skipped > 0 {
-                batch.push(&Record::Unwound { frames: skipped });
-            }
-            if times > 0 {
-                batch.push(&Record::Wrapped { times });
-            }
-        });
+        if skipped > 0 || times > 0 {
+            self.thread.record(|batch, _| {
+                if skipped > 0 {
+                    batch.push(&Record::Unwound { frames: skipped });
+                }
+                if times > 0 {
+                    batch.push(&Record::Wrapped { times });
+                }
+            });
+        }
         let next = successors(self.current(), |node| node.caller()).nth(passed);
         self.shared.current.store(address_of(next), Relaxed);
         self.slot.set((index % TRAMPOLINES) as u8);
@@ -175,7 +213,7 @@ impl Dispatcher<'_> {
     /// The continuation that runs, or is next to run.
     #[inline]
     pub fn current(&self) -> Option<&Node> {
-        // SAFETY: it is null, or the node that `enter` borrows, or one of that node's callers.
+        // SAFETY: it is null, or a node that outlives the dispatcher.
         unsafe { (self.shared.current.load(Relaxed) as *const Node).as_ref() }
     }
 

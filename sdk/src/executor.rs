@@ -57,7 +57,7 @@ impl<T> Continuation<T> {
     /// `state` says which await it is at, in the executor's own numbering.
     pub fn new(function: fn(&T) -> Step<T>, state: i32, data: T, caller: Option<Self>) -> Self {
         let address = function as usize as u64;
-        let caller_node = caller.as_ref().map(|caller| &caller.0.node);
+        let caller_node = (caller.as_ref()).map_or(std::ptr::null(), |caller| &caller.0.node);
         // SAFETY: the caller's node is inside an `Arc` that the new continuation holds.
         let node = unsafe { Node::new(Frame { address, state }, caller_node) };
         Self(Arc::new(Suspended {

@@ -21,6 +21,8 @@
 //! chains of continuations. Off Linux on x86_64 and aarch64, and wherever the ring cannot be made,
 //! tasks run as usual and nothing is recorded.
 
+#[cfg(feature = "c")]
+mod c;
 mod context;
 mod dispatch;
 pub mod executor;

@@ -25,11 +25,27 @@ pub fn call_through<R>(_slot: u8, work: impl FnOnce() -> R) -> R {
     work()
 }
 
+#[cfg(feature = "c")]
+#[inline(always)]
+pub unsafe fn call_function_through(
+    _slot: u8,
+    function: crate::dispatch::Function,
+    argument: *mut std::ffi::c_void,
+) {
+    // SAFETY: the caller promises that `function` may be called with `argument`.
+    unsafe { function(argument) }
+}
+
 pub struct Site;
 
 impl Site {
     #[inline(always)]
     pub fn here() -> Self {
+        Self
+    }
+
+    #[cfg(feature = "c")]
+    pub fn of_caller() -> Self {
         Self
     }
 

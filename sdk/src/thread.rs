@@ -58,9 +58,10 @@ impl Drop for ReleaseAtExit {
     fn drop(&mut self) {
         Thread::with(|thread| {
             thread.control.set(&NEVER);
-            if let Some(claim) = thread.claim.take() {
+            if let Some(claim) = thread.own_claim() {
                 claim.ring.release_lane(claim.thread_id, claim.lane);
             }
+            thread.claim.set(None);
         });
     }
 }
@@ -105,9 +106,17 @@ impl Thread {
 
     /// Describes the thread's dispatchers anew.
     pub fn resync(&self) {
-        if let Some(claim) = self.claim.get() {
-            claim.lane.control().synced.store(0, Release);
-            self.record(|_, _| {});
+        self.leave_sync();
+        self.record(|_, _| {});
+    }
+
+    /// Says that the records so far do not describe what the thread does next.
+    #[inline]
+    pub fn leave_sync(&self) {
+        if self.control.get().load(Relaxed) != Control::OFF.0
+            && let Some(claim) = self.own_claim()
+        {
+            claim.lane.control().synced.store(0, Relaxed);
         }
     }
 
@@ -120,16 +129,25 @@ impl Thread {
         )),
         expect(dead_code, reason = "no ring, so nothing to do at a fork")
     )]
-    pub fn forget_lane(&self) {
+    pub fn move_to_new_ring(&self) {
         self.control.set(&UNCLAIMED);
-        self.claim.set(None);
         self.lane_is_writable.set(false);
+        // A thread that forks inside a dispatcher may write no record for a long time.
+        if self.claim.take().is_some() {
+            self.claim_lane();
+        }
+    }
+
+    /// A child that has skipped the handlers of `fork` still has its parent's claim.
+    #[inline]
+    fn own_claim(&self) -> Option<Claim> {
+        self.claim.get().filter(|_| platform::ring().is_some())
     }
 
     /// The thread's lane and the control word, if that asks for records.
     #[inline]
     fn lease(&self) -> Option<(Claim, Control)> {
-        let claim = self.claim.get().or_else(|| self.claim_lane())?;
+        let claim = self.own_claim().or_else(|| self.claim_lane())?;
         let control = Control(claim.ring.header().control.load(Relaxed));
         self.records.set(self.records.get().wrapping_add(1));
         if self.records.get().is_multiple_of(RECORDS_PER_LEASE_CHECK) {

@@ -287,6 +287,25 @@ fn lifecycle_records_name_contexts_and_their_parents() {
 }
 
 #[test]
+fn a_child_that_skips_the_handlers_of_fork_writes_nothing() {
+    let mut agent = Agent::attached(Keywords::DISPATCH);
+    let (mut child, mut status) = (-1, -1);
+    run(async {
+        // SAFETY: as `fork`; the child neither allocates nor takes a lock.
+        child = unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32 };
+    });
+    // SAFETY: plain system calls.
+    unsafe {
+        if child == 0 {
+            run(async {});
+            libc::_exit(0);
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!((status, agent.story()), (0, format!("{TASK} complete")));
+}
+
+#[test]
 fn the_child_of_a_fork_writes_to_a_ring_of_its_own() {
     let mut agent = Agent::attached(Keywords::DISPATCH);
     let parents_ring = ring_file().metadata().unwrap().ino();

@@ -162,7 +162,7 @@ fn expand<N: Names>(steps: &[Step<N::Address>], names: &mut N) -> Vec<Shown<N::F
             Step::Spawn => {
                 while shown
                     .last()
-                    .is_some_and(|last| role(*last, names) == Role::Sdk)
+                    .is_some_and(|last| matches!(role(*last, names), Role::Sdk | Role::SdkCall))
                 {
                     shown.pop();
                 }

@@ -9,6 +9,8 @@ pub enum Role {
     Library,
     /// The SDK.
     Sdk,
+    /// A function of the C or C++ SDK that the app calls.
+    SdkCall,
     /// The inside of the executor.
     Executor,
     /// The executor's own loop. Whatever it calls, other than a task, is the executor's work.
@@ -32,6 +34,16 @@ const SCHEDULERS: [&str; 5] = [
     "tokio::runtime::blocking::pool::Spawner::spawn_thread",
 ];
 const EXECUTOR_MODULES: [&str; 3] = ["tokio::runtime::", "tokio::task::local::", "tokio::loom::"];
+const C_FUNCTIONS: [&str; 5] = [
+    "awaitscope_task_begin",
+    "awaitscope_task_end",
+    "awaitscope_poll",
+    "awaitscope_resume",
+    "awaitscope_transfer",
+];
+const CPP_NAMESPACE: &str = "awaitscope::v1::";
+/// Stands between a trampoline and a coroutine.
+const CPP_RESUMER: &str = "awaitscope::v1::handle::run";
 const LIBRARY_CRATES: [&str; 9] = [
     "std",
     "core",
@@ -82,6 +94,8 @@ impl Role {
             };
         }
         match name.split_once("::") {
+            _ if name == CPP_RESUMER => Self::Sdk,
+            _ if name.starts_with(CPP_NAMESPACE) || C_FUNCTIONS.contains(&name) => Self::SdkCall,
             Some(("awaitscope_sdk" | "awaitscope_protocol", _)) => Self::Sdk,
             Some((krate, _)) if !LIBRARY_CRATES.contains(&krate) => Self::App,
             _ => Self::Library,
@@ -107,6 +121,9 @@ mod tests {
             ("<F as core::ops::function::FnOnce>::call_once", Library),
             ("tokio::sync::mutex::Mutex::lock", Library),
             ("epoll_wait", Library),
+            ("awaitscope_resume", SdkCall),
+            ("awaitscope::v1::promise::spawned", SdkCall),
+            ("awaitscope::v1::handle::run", Sdk),
             (
                 "<awaitscope_sdk::traced::Traced as core::future::future::Future>::poll",
                 Sdk,

@@ -13,6 +13,8 @@ pub enum Loss {
     SlotMismatch,
     /// A spawner's stack is not in the app's chain table.
     NoSpawner,
+    /// The process has several rings, and the sample ran a task of one that was not being read.
+    OtherRing,
 }
 
 impl Loss {
@@ -24,6 +26,7 @@ impl Loss {
             Self::DepthMismatch => "depth_mismatch",
             Self::SlotMismatch => "slot_mismatch",
             Self::NoSpawner => "no_spawner",
+            Self::OtherRing => "other_ring",
         }
     }
 }

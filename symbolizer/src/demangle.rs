@@ -13,6 +13,15 @@ const CLONE_SUFFIXES: [&str; 7] = [
     ".localalias",
 ];
 
+/// What GCC and Clang append to the parts of a C++ coroutine, and how many closures deep each is.
+const COROUTINE_PARTS: [(&str, u8); 5] = [
+    (".actor", 1),
+    (".resume", 1),
+    (".destroy", 0),
+    (".cleanup", 0),
+    (".__await_suspend_wrapper_", 2),
+];
+
 const PLT: &str = "@plt";
 
 /// A function's name, without hash, signature, Rust's generic arguments or closure markers.
@@ -20,7 +29,8 @@ const PLT: &str = "@plt";
 pub struct FunctionName {
     /// The name. A closure or an async block has that of the function which holds it.
     pub text: String,
-    /// How many closures deep in that function the code is. An `async fn`'s body counts as one.
+    /// How many closures deep in that function the code is. The body of an `async fn` or a
+    /// coroutine counts as one.
     pub closures: u8,
 }
 
@@ -43,15 +53,32 @@ impl FunctionName {
             .filter(|&end| end > 0)
             .min();
         let symbol = &symbol[..end.unwrap_or(symbol.len())];
+        let coroutine = coroutine_of(symbol);
+        let symbol = coroutine.map_or(symbol, |(function, _)| function);
         Self {
             text: demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned()),
-            closures: 0,
+            closures: coroutine.map_or(0, |(_, closures)| closures),
         }
     }
 }
 
 pub(crate) fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
+}
+
+/// The symbol of the coroutine that `symbol` is a part of, and how many closures deep that part is.
+fn coroutine_of(symbol: &str) -> Option<(&str, u8)> {
+    let (function, closures) = (COROUTINE_PARTS.iter())
+        .find_map(|&(suffix, closures)| Some((symbol.split_once(suffix)?.0, closures)))
+        .filter(|_| symbol.starts_with("_Z"))?;
+    // GCC's parts lose the template arguments. But they take a pointer to a type that is named
+    // after the coroutine's whole symbol, and such a name follows its length.
+    let in_frame_type = function.strip_suffix(".Frame").and_then(|before| {
+        let mut starts = before.rmatch_indices("_Z").map(|(start, _)| start);
+        let has_length = |&at: &usize| before[..at].ends_with(&(function.len() - at).to_string());
+        starts.find(has_length).map(|start| &before[start..])
+    });
+    Some((in_frame_type.unwrap_or(function), closures))
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
@@ -164,6 +191,26 @@ mod tests {
                     text: text.into(),
                     closures
                 }
+            );
+        }
+    }
+
+    #[test]
+    fn the_parts_of_a_coroutine_have_its_name() {
+        for (symbol, text, closures) in [
+            ("_Z4statPZL4statvE15_ZL4statv.Frame.actor", "stat", 1),
+            ("_Z4statPZL4statvE15_ZL4statv.Frame.actor.cold", "stat", 1),
+            ("_Z4statPZL4statvE15_ZL4statv.Frame.destroy", "stat", 0),
+            ("_Z1tPZ1tIdEvvE15_Z1tIdEvv.Frame.actor", "t<double>", 1),
+            ("_ZNK4Cart5totalEi.resume", "Cart::total", 1),
+            ("_ZNK4Cart5totalEi.cleanup", "Cart::total", 0),
+            ("_Z1fv.__await_suspend_wrapper__await", "f", 2),
+            ("runtime.resume", "runtime.resume", 0),
+        ] {
+            let text = text.into();
+            assert_eq!(
+                FunctionName::demangle(symbol),
+                FunctionName { text, closures }
             );
         }
     }

@@ -10,7 +10,7 @@ pub fn run_all() -> Result<()> {
     setup::rust_linters()?;
 
     announce("Linting C and shell");
-    run(line("clang-format-19 --dry-run --Werror").args(files(&["*.c", "*.h", "*.cpp"])?))?;
+    run(line("clang-format-19 --dry-run --Werror").args(files(&["*.c", "*.h", "*.cpp", "*.hpp"])?))?;
     run(&mut line(
         "cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c",
     ))?;
@@ -30,7 +30,7 @@ pub fn run_all() -> Result<()> {
     clippy("--workspace --all-targets", "")?;
     clippy("--package awaitscope-sdk --no-default-features", "")?;
     clippy(
-        "--package awaitscope-sdk --no-deps",
+        "--package awaitscope-sdk --features c --no-deps",
         "--cfg awaitscope_portable",
     )
 }

@@ -33,7 +33,7 @@ pub fn test(only: &[String]) -> Result<()> {
     if only.is_empty() {
         lint::run_all()?;
     }
-    build(&["awaitscope-example", "awaitscope-scenes"])?;
+    build(&["awaitscope-c", "awaitscope-example", "awaitscope-scenes"])?;
     announce("Running the tests as root");
     let sudo = (!is_root()).then(|| "sudo".to_owned());
     let runner: Vec<_> = sudo

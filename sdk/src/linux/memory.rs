@@ -20,8 +20,8 @@ struct Shared {
     base: usize,
     descriptor: AtomicI32,
     inode: AtomicU64,
-    /// The child of a `fork` could not get a ring of its own, so this one is still its parent's.
-    foreign: AtomicBool,
+    /// The ring is this process's. The kernel clears this in a child, however that was made.
+    is_own: &'static AtomicBool,
 }
 
 static SHARED: OnceLock<Option<Shared>> = OnceLock::new();
@@ -40,7 +40,7 @@ static CREATE_AT_LOAD: extern "C" fn() = {
 #[inline]
 fn shared() -> Option<&'static Shared> {
     let shared = SHARED.get_or_init(create).as_ref();
-    shared.filter(|shared| !shared.foreign.load(Relaxed))
+    shared.filter(|shared| shared.is_own.load(Relaxed))
 }
 
 #[inline]
@@ -58,6 +58,7 @@ pub fn make_lane_writable(index: u32) -> bool {
 
 fn create() -> Option<Shared> {
     let geometry = choose_geometry()?;
+    let is_own = flag_cleared_by_fork()?;
     let file = sealed_file(geometry)?;
     let (ring, base) = map(&file, geometry, None)?;
     let (before, in_parent) = (loader::before_fork, loader::after_fork_in_parent);
@@ -65,14 +66,35 @@ fn create() -> Option<Shared> {
     if unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(after_fork)) } != 0 {
         return None;
     }
-    ring.initialize(&trampolines::table());
+    initialize(ring, is_own);
     Some(Shared {
         ring,
         base,
         inode: AtomicU64::new(inode_of(file.as_raw_fd())?),
         descriptor: AtomicI32::new(file.into_raw_fd()),
-        foreign: AtomicBool::new(false),
+        is_own,
     })
+}
+
+fn initialize(ring: Ring<'_>, is_own: &AtomicBool) {
+    let process = std::process::id();
+    ring.header().process.store(process.into(), Relaxed);
+    ring.initialize(&trampolines::table());
+    is_own.store(true, Relaxed);
+}
+
+fn flag_cleared_by_fork() -> Option<&'static AtomicBool> {
+    let rights = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the page is new, holds zeros, and is never unmapped.
+    unsafe {
+        let page = libc::mmap(null_mut(), 1, rights, flags, -1, 0);
+        (page != libc::MAP_FAILED).then(|| {
+            // Where this is refused, `after_fork` still clears it.
+            libc::madvise(page, 1, libc::MADV_WIPEONFORK);
+            AtomicBool::from_ptr(page.cast())
+        })
+    }
 }
 
 /// Address space that is limited belongs to the app.
@@ -128,7 +150,7 @@ fn map(file: &OwnedFd, geometry: Geometry, over: Option<usize>) -> Option<(Ring<
         }
         // A core dump would otherwise write out every page of it.
         libc::madvise(base, length, libc::MADV_DONTDUMP);
-        if !make_writable(base as usize, geometry.lane_range(0).start) {
+        if !make_writable(base as usize, geometry.chains_range().end) {
             libc::munmap(base, length);
             return None;
         }
@@ -155,34 +177,37 @@ fn inode_of(descriptor: RawFd) -> Option<u64> {
 /// The child must not write into its parent's lanes.
 extern "C" fn after_fork() {
     loader::after_fork_in_child();
-    Thread::with(Thread::forget_lane);
-    if let Some(Some(shared)) = SHARED.get()
-        && !shared.foreign.load(Relaxed)
-    {
-        shared
-            .foreign
-            .store(replace_ring(shared).is_none(), Relaxed);
+    if let Some(Some(shared)) = SHARED.get() {
+        shared.is_own.store(false, Relaxed);
+        // If that fails, the child records nothing.
+        let _ = replace_ring(shared);
     }
+    Thread::with(Thread::move_to_new_ring);
 }
 
 /// Puts a new ring at the old address, with the chains that inherited tasks refer to.
 fn replace_ring(shared: &Shared) -> Option<()> {
     let inherited = shared.descriptor.load(Relaxed);
+    // It stays 0 if this fails, and the child's own children then do not try.
+    let inode = Some(shared.inode.swap(0, Relaxed)).filter(|&inode| inode != 0)?;
     // A daemon may have closed the descriptor, and the number may now be one of its files.
-    if inode_of(inherited) == Some(shared.inode.load(Relaxed)) {
+    if inode_of(inherited) == Some(inode) {
         // SAFETY: the descriptor is ours, and is not used again.
         unsafe { libc::close(inherited) };
     }
     let geometry = shared.ring.geometry();
     let file = sealed_file(geometry)?;
-    let (copy, copy_base) = map(&file, geometry, None)?;
-    copy.chains()
-        .copy_from(shared.ring.chains(), INTERNER.used_words());
-    // SAFETY: `copy` is not used again.
-    unsafe { libc::munmap(copy_base as *mut _, geometry.total_bytes()) };
+    let chains = geometry.chains_range();
+    let length = chains.len().min(INTERNER.used_words() * 8);
+    let from = (shared.base + chains.start) as *const _;
+    // SAFETY: the range is inside the parent's chain table, which is mapped and readable.
+    let copied = unsafe { libc::pwrite(file.as_raw_fd(), from, length, chains.start as i64) };
+    if copied != length as isize {
+        return None;
+    }
     let (ring, _) = map(&file, geometry, Some(shared.base))?;
-    ring.initialize(&trampolines::table());
     shared.inode.store(inode_of(file.as_raw_fd())?, Relaxed);
     shared.descriptor.store(file.into_raw_fd(), Relaxed);
+    initialize(ring, shared.is_own);
     Some(())
 }

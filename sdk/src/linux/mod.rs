@@ -11,6 +11,8 @@ mod trampolines;
 mod walk;
 
 pub use memory::{make_lane_writable, ring};
+#[cfg(feature = "c")]
+pub use trampolines::call_function_through;
 pub use trampolines::call_through;
 pub use walk::Site;
 

@@ -4,20 +4,21 @@
 //! own number, so no linker can fold two into one. The ring publishes their addresses, so `strip`
 //! does not matter.
 
+use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 use awaitscope_protocol::{TRAMPOLINES, TrampolineTable};
 
 use super::arch::{self, TRAMPOLINE_BYTES};
+use crate::dispatch::Function;
 
-type Callee = unsafe extern "C-unwind" fn(*mut ());
-type Trampoline = unsafe extern "C-unwind" fn(*mut (), Callee);
+type Trampoline = unsafe extern "C-unwind" fn(*mut c_void, Function);
 
 macro_rules! trampolines {
     ($($name:ident = $slot:literal)*) => {
         $(
             #[unsafe(naked)]
-            unsafe extern "C-unwind" fn $name(argument: *mut (), callee: Callee) {
+            unsafe extern "C-unwind" fn $name(argument: *mut c_void, function: Function) {
                 arch::trampoline!($slot)
             }
         )*
@@ -40,6 +41,17 @@ pub fn table() -> TrampolineTable {
     }))
 }
 
+/// Calls `function` with the trampoline of `slot` on the stack.
+///
+/// # Safety
+///
+/// `function` may be called with `argument`.
+#[inline(always)]
+pub unsafe fn call_function_through(slot: u8, function: Function, argument: *mut c_void) {
+    // SAFETY: a trampoline only makes that call.
+    unsafe { SLOTS[usize::from(slot) % TRAMPOLINES](argument, function) }
+}
+
 struct Call<F, R> {
     work: ManuallyDrop<F>,
     result: MaybeUninit<R>,
@@ -48,7 +60,7 @@ struct Call<F, R> {
 /// # Safety
 ///
 /// `call` points at a `Call<F, R>` whose work has not been taken.
-unsafe extern "C-unwind" fn callee<F: FnOnce() -> R, R>(call: *mut ()) {
+unsafe extern "C-unwind" fn callee<F: FnOnce() -> R, R>(call: *mut c_void) {
     // SAFETY: promised by the caller.
     let call = unsafe { &mut *call.cast::<Call<F, R>>() };
     // SAFETY: as above; nothing uses `work` afterwards.
@@ -66,7 +78,7 @@ pub fn call_through<F: FnOnce() -> R, R>(slot: u8, work: F) -> R {
     // SAFETY: a trampoline calls `callee` once with its argument, and if that returns, it has
     // written the result.
     unsafe {
-        SLOTS[usize::from(slot) % TRAMPOLINES]((&raw mut call).cast(), callee::<F, R>);
+        call_function_through(slot, callee::<F, R>, (&raw mut call).cast());
         call.result.assume_init()
     }
 }

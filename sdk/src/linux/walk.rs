@@ -9,10 +9,11 @@ use std::ops::Range;
 
 use super::arch;
 use super::rule_cache::Rules;
-use super::rules::Rule;
+use super::rules::{FrameRule, Rule};
 use crate::origin::{Addresses, Reach};
 
 /// The registers at one instruction of a function that has not returned yet.
+#[derive(Clone, Copy)]
 pub struct Site {
     pub(super) address: u64,
     pub(super) sp: u64,
@@ -24,6 +25,19 @@ impl Site {
     #[inline(always)]
     pub fn here() -> Self {
         arch::site()
+    }
+
+    /// The call of the function that this is inlined into, or else a site inside that function.
+    #[cfg(feature = "c")]
+    #[inline(always)]
+    pub fn of_caller() -> Self {
+        let here = Self::here();
+        // The rule is for our own frame, so it needs no bounds, which a fiber would not have.
+        let caller = match Rules::default().at(here.address) {
+            Rule::Frame(frame) => here.step(frame, &(here.sp..u64::MAX)),
+            _ => None,
+        };
+        caller.unwrap_or(here)
     }
 
     pub fn address(&self) -> u64 {
@@ -43,33 +57,39 @@ impl Site {
     }
 
     fn push_callers(&self, live: Range<u64>, addresses: &mut Addresses) -> Option<Reach> {
-        let read = |address: u64| {
-            let readable = live.contains(&address) && address.is_multiple_of(8);
-            // SAFETY: the word is in the part of this thread's stack that is in use.
-            readable.then(|| unsafe { (address as *const u64).read_volatile() })
-        };
-        let (mut sp, mut fp) = (self.sp, self.fp);
-        let mut rules = Rules::default();
-        let mut rule = rules.at(self.address);
+        let (mut site, mut rules) = (*self, Rules::default());
+        let mut rule = rules.at(site.address);
         while let Rule::Frame(frame) = rule {
-            let cfa = (if frame.from_fp { fp } else { sp }).checked_add(frame.cfa_offset)?;
-            if cfa <= sp {
-                return None;
-            }
-            let saved = read(cfa.checked_sub(frame.return_below_cfa)?)?;
-            let caller = arch::unsigned(saved).checked_sub(1)?;
-            if frame.fp_below_cfa != 0 {
-                fp = read(cfa.checked_sub(frame.fp_below_cfa)?)?;
-            }
-            sp = cfa;
-            rule = rules.at(caller);
+            site = site.step(frame, &live)?;
+            rule = rules.at(site.address);
             match rule {
                 Rule::Trampoline => return Some(Reach::Whole),
                 Rule::OtherTrampoline => return Some(Reach::OtherRing),
-                _ => addresses.try_push(caller).ok()?,
+                _ => addresses.try_push(site.address).ok()?,
             }
         }
         (rule == Rule::Root).then_some(Reach::Whole)
+    }
+
+    /// The caller's site. `live` is the part of the stack that is in use.
+    #[inline]
+    fn step(&self, frame: FrameRule, live: &Range<u64>) -> Option<Self> {
+        let base = if frame.from_fp { self.fp } else { self.sp };
+        let cfa = (base.checked_add(frame.cfa_offset)).filter(|&cfa| cfa > self.sp)?;
+        let read = |below_cfa: u64| {
+            let address = cfa.checked_sub(below_cfa)?;
+            let readable = live.contains(&address) && address.is_multiple_of(8);
+            // SAFETY: the word is in this thread's stack.
+            readable.then(|| unsafe { (address as *const u64).read_volatile() })
+        };
+        Some(Self {
+            address: arch::unsigned(read(frame.return_below_cfa)?).checked_sub(1)?,
+            sp: cfa,
+            fp: match frame.fp_below_cfa {
+                0 => self.fp,
+                saved => read(saved)?,
+            },
+        })
     }
 }
 
