@@ -60,6 +60,13 @@ impl AppRing {
         self.file.inode
     }
 
+    /// Whether `address` is in one of its trampolines. An idle copy of the SDK can name those of
+    /// the copy that the dynamic linker has preferred to it.
+    pub fn runs(&self, address: u64) -> bool {
+        self.trampolines.slot_of(address).is_some()
+            && self.file.ring().used_lanes().next().is_some()
+    }
+
     pub fn location(&self) -> RingLocation {
         RingLocation {
             address: self.file.address,

@@ -11,6 +11,7 @@ mod precompiled;
 mod process;
 mod ring_file;
 mod ring_search;
+mod ring_set;
 mod samples;
 mod source;
 mod walks;

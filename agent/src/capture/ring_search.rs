@@ -1,103 +1,132 @@
-//! When to look for a process's ring. An app makes it while it loads, so the search starts anew
-//! with each library and soon gives up.
+//! When to look for a process's rings. An app or a library makes one while it loads, so the search
+//! starts anew with each library and soon gives up.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use awaitscope_ebpf::{Pid, RingLocation};
+use awaitscope_ebpf::{MappedFile, Pid, RingLocation};
+use awaitscope_proc::Proc;
 use rustc_hash::FxHashSet;
 
 use super::app_ring::AppRing;
 use super::ring_file::{RingFile, mapped_rings};
+use super::ring_set::RingSet;
 use crate::console;
 use crate::stats::RingLosses;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LAST_PAUSE: Duration = Duration::from_secs(10);
+/// Until a further ring is known, its tasks pass for part of whatever task runs them. So for this
+/// long after a library was loaded, a process that has a ring is searched after each drain.
+const TIME_TO_INITIALIZE: Duration = Duration::from_secs(2);
+/// Each takes a descriptor and address space, and the app decides how many it has.
+const MAX_RINGS: usize = 8;
 
-pub enum RingSearch {
-    Looking {
-        /// The time of the last look.
-        last: Option<Instant>,
-        pause: Duration,
-    },
-    Found(Box<AppRing>),
-    Refused,
+pub struct RingSearch {
+    /// The time of the last look.
+    last: Option<Instant>,
+    pause: Duration,
+    last_load: Instant,
+    /// The inodes of the rings that were found or refused.
+    known: Vec<u64>,
+    found: Option<RingSet>,
 }
 
 impl Default for RingSearch {
     fn default() -> Self {
-        let (last, pause) = (None, FIRST_PAUSE);
-        Self::Looking { last, pause }
+        Self {
+            last: None,
+            pause: FIRST_PAUSE,
+            last_load: Instant::now(),
+            known: Vec::new(),
+            found: None,
+        }
     }
 }
 
 /// What all searches share.
 #[derive(Default)]
 pub struct Rings {
-    /// A child has its parent's ring for a moment after a fork.
+    /// A child has its parent's ring for a moment after a fork, and not every ring names its process.
     taken: FxHashSet<u64>,
     pub losses: RingLosses,
 }
 
 impl RingSearch {
     pub fn code_was_loaded(&mut self) {
-        if let Self::Looking { pause, .. } = self {
-            *pause = FIRST_PAUSE;
-        }
+        self.pause = FIRST_PAUSE;
+        self.last_load = Instant::now();
     }
 
-    /// Looks if it is time to. Returns whether it has found the ring just now.
+    fn is_time_to_look(&mut self) -> bool {
+        if self.pause <= LAST_PAUSE && self.last.is_none_or(|last| last.elapsed() >= self.pause) {
+            (self.last, self.pause) = (Some(Instant::now()), self.pause * 2);
+            return true;
+        }
+        self.found.as_mut().is_some_and(RingSet::take_new_drain)
+            && self.last_load.elapsed() < TIME_TO_INITIALIZE
+    }
+
+    /// Looks if it is time to. Returns whether it has found the first ring just now.
     pub fn look(&mut self, pid: Pid, rings: &mut Rings) -> bool {
-        let Self::Looking { last, pause } = self else {
-            return false;
-        };
-        if *pause > LAST_PAUSE || last.is_some_and(|last| last.elapsed() < *pause) {
+        if !self.is_time_to_look() {
             return false;
         }
-        (*last, *pause) = (Some(Instant::now()), *pause * 2);
-        match attach(pid, rings) {
-            Ok(None) => {}
-            Ok(Some(ring)) => *self = Self::Found(Box::new(ring)),
-            Err(error) => {
-                console::warn(format_args!(
-                    "process {pid} gets no async callers: {error:#}"
-                ));
-                *self = Self::Refused;
+        let had_none = self.found.is_none();
+        for mapped in mapped_rings(pid).take(MAX_RINGS) {
+            let inode = mapped.file.inode;
+            let is_new = !self.known.contains(&inode) && !rings.taken.contains(&inode);
+            if !is_new || self.known.len() == MAX_RINGS {
+                continue;
             }
+            match attach(pid, &mapped) {
+                Ok(None) => continue,
+                Ok(Some(ring)) => {
+                    rings.taken.insert(inode);
+                    match &mut self.found {
+                        Some(set) => set.add(ring),
+                        None => self.found = Some(RingSet::new(pid, ring)),
+                    }
+                }
+                Err(error) => console::warn(format_args!(
+                    "process {pid} gets no async callers: {error:#}"
+                )),
+            }
+            self.known.push(inode);
         }
-        self.found().is_some()
+        had_none && self.found.is_some()
     }
 
-    pub fn found(&mut self) -> Option<&mut AppRing> {
-        match self {
-            Self::Found(ring) => Some(ring),
-            _ => None,
-        }
+    pub fn found(&mut self) -> Option<&mut RingSet> {
+        self.found.as_mut()
     }
 
     pub fn location(&self) -> RingLocation {
-        match self {
-            Self::Found(ring) => ring.location(),
-            _ => RingLocation::default(),
-        }
+        (self.found.as_ref()).map_or_else(RingLocation::default, RingSet::location)
     }
 
-    /// Lets go of the ring, and starts to look for a new one.
+    /// Lets go of the rings, and starts to look for new ones.
     pub fn detach(&mut self, rings: &mut Rings) {
-        if let Self::Found(ring) = std::mem::take(self) {
+        for ring in std::mem::take(self).found.iter().flat_map(RingSet::rings) {
             rings.taken.remove(&ring.inode());
             ring.count_losses(&mut rings.losses);
         }
     }
 }
 
-fn attach(pid: Pid, rings: &mut Rings) -> Result<Option<AppRing>> {
-    let mapped = mapped_rings(pid).find(|mapped| !rings.taken.contains(&mapped.file.inode));
-    let file = mapped
-        .map(|mapped| RingFile::open(pid, &mapped))
-        .transpose()?;
-    let ring = file.flatten().map(AppRing::new).transpose()?;
-    rings.taken.extend(ring.as_ref().map(AppRing::inode));
-    Ok(ring)
+/// `None` if the ring is not ready, or is the one of the process's parent.
+fn attach(pid: Pid, mapped: &MappedFile) -> Result<Option<AppRing>> {
+    let is_own = |file: &RingFile| {
+        let writer = file.ring().header().process.load(Relaxed);
+        writer == 0 || Some(writer) == own_id(pid).map(u64::from)
+    };
+    let file = RingFile::open(pid, mapped)?;
+    file.filter(is_own).map(AppRing::new).transpose()
+}
+
+/// The id of the process as it sees it itself.
+fn own_id(pid: Pid) -> Option<u32> {
+    let mut ids = Proc(pid.0).status().ok()?.numbers("NSpid");
+    Some(ids.pop().unwrap_or(pid.0))
 }

@@ -1,4 +1,3 @@
-
 use awaitscope_ebpf::FileId;
 
 use super::*;
