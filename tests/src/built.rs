@@ -23,12 +23,17 @@ pub fn agent() -> &'static Path {
     &AGENT
 }
 
-/// `shop`, `shop-load` or `scenes`, built for release with debug info, LTO and no frame pointers.
+/// `shop`, `shop-load`, `scenes` or one of the C SDK's libraries, built for release with debug info,
+/// LTO and no frame pointers.
 pub fn program(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> =
         LazyLock::new(|| match std::env::var_os("AWAITSCOPE_PROGRAMS") {
             Some(path) => path.into(),
-            None => build("service", &["awaitscope-example", "awaitscope-scenes"]).join("service"),
+            None => build(
+                "service",
+                &["awaitscope-c", "awaitscope-example", "awaitscope-scenes"],
+            )
+            .join("service"),
         });
     FOLDER.join(name)
 }
@@ -39,6 +44,7 @@ pub fn fixture(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("AWAITSCOPE_FIXTURES") {
         return Path::new(&folder).join(name);
     }
+    let sdk = program("libawaitscope.a");
     let folder = target_folder().join("fixtures");
     std::fs::create_dir_all(&folder).unwrap();
     let lock = File::open(&folder).unwrap();
@@ -47,6 +53,7 @@ pub fn fixture(name: &str) -> PathBuf {
     make.current_dir(workspace().join("tests/c"))
         .arg("--silent")
         .arg(format!("OUT={}", folder.display()))
+        .arg(format!("SDK={}", sdk.parent().unwrap().display()))
         .arg(folder.join(name));
     assert!(make.status().unwrap().success(), "{name} does not build");
     folder.join(name)
