@@ -4,6 +4,7 @@ use awaitscope_ebpf::{Change, Notice, Pid, Sample, Watch, now};
 
 use super::process::Process;
 use super::{Capture, SHORTEST_PAUSE, Shared};
+use crate::naming::Message;
 use crate::target;
 
 impl Capture {
@@ -106,6 +107,7 @@ impl Capture {
         self.dotnet.remove(pid);
         if let Some(mut process) = self.processes.remove(&pid) {
             process.ring.detach(&mut self.rings);
+            (self.shared.outbox).extend(process.mounts.take().map(Message::MountsGone));
             process.release(self.shared.sampler.pool());
         }
     }

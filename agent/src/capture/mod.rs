@@ -166,6 +166,7 @@ impl Capture {
         last.append(&mut self.shared.outbox);
         for process in self.processes.values_mut() {
             process.ring.detach(&mut self.rings);
+            last.extend(process.mounts.take().map(Message::MountsGone));
         }
         self.stats.rings = self.rings.losses;
         self.stats.take_counters(self.shared.sampler.counters());

@@ -1,5 +1,6 @@
 //! One watched process: its code, and what the sampler has been told of it.
 
+use std::fs::File;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,6 +39,8 @@ pub struct Process {
     name: Arc<str>,
     /// As it was last seen, here or in an ancestor.
     root: Arc<Root>,
+    /// Keeps its debug files within reach until its last sample is named.
+    pub(super) mounts: Option<Arc<File>>,
     /// A JIT has put code where no room was known to be reserved for it.
     has_new_code_heap: bool,
 }
@@ -60,6 +63,7 @@ impl Process {
             first_seen: time,
             name: "".into(),
             root: Arc::default(),
+            mounts: None,
             has_new_code_heap: false,
         }
     }
@@ -68,6 +72,7 @@ impl Process {
         Self {
             name: Arc::clone(&self.name),
             root: Arc::clone(&self.root),
+            mounts: self.mounts.clone(),
             space: self.space.forked(),
             ..Self::new(child, self.watch, time)
         }
@@ -106,11 +111,17 @@ impl Process {
         if !self.was_sampled() {
             self.name = target::name(self.pid).into();
         }
-        Root::follow(&mut self.root, self.pid);
+        self.follow_root();
         self.space.keep_only(&code);
         self.outdate(shared.sampler.pool());
         self.add_missing(code, time, shared);
         Ok(true)
+    }
+
+    fn follow_root(&mut self) {
+        if Root::follow(&mut self.root, self.pid) {
+            self.mounts = self.root.hold_mounts(self.pid).map(Arc::new);
+        }
     }
 
     pub(super) fn read_code(&self, shared: &Shared) -> io::Result<Vec<MappedFile>> {
@@ -193,8 +204,8 @@ impl Process {
             return Rc::clone(module);
         }
         let pid = self.has_its_id(shared).then_some(self.pid);
-        if let Some(pid) = pid {
-            Root::follow(&mut self.root, pid);
+        if pid.is_some() {
+            self.follow_root();
         }
         Rc::clone(source.open(pid, &self.root, time, shared))
     }

@@ -6,6 +6,7 @@ mod module_file;
 mod namer;
 pub mod unnamed;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
@@ -58,6 +59,8 @@ pub enum Message {
     Managed(RuntimeId, Managed),
     /// Comes after the last.
     RuntimeGone(RuntimeId),
+    /// The mount namespace of a process, to be closed. Comes after the process's last sample.
+    MountsGone(Arc<File>),
     /// A line for the profile's metadata.
     Note(String),
     Sample(JoinedSample),

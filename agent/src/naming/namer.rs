@@ -65,6 +65,7 @@ impl Namer {
                 let is_gone = |place| matches!(place, Place::Managed(id, _) if id == gone);
                 self.named.retain(|&(place, _), _| !is_gone(place));
             }
+            Message::MountsGone(namespace) => drop(namespace),
             Message::Note(note) => self.profile.notes.push(note),
             Message::Sample(sample) => self.add(sample),
         }

@@ -34,10 +34,17 @@ impl Root {
     }
 
     /// Makes `root` that of `pid`, which can change it at any time, unless that has ended.
-    pub fn follow(root: &mut Arc<Self>, pid: Pid) {
-        if let Some(moved) = root.moved(pid) {
-            *root = Arc::new(moved);
-        }
+    /// Returns whether it is another now.
+    pub fn follow(root: &mut Arc<Self>, pid: Pid) -> bool {
+        let moved = root.moved(pid);
+        moved.map(|moved| *root = Arc::new(moved)).is_some()
+    }
+
+    /// The mount namespace of `pid`, unless this root is the agent's. When its last process ends, all
+    /// mounts below the root go, unless this is open. It keeps volumes busy, so close it soon.
+    pub fn hold_mounts(&self, pid: Pid) -> Option<File> {
+        self.folder.as_ref()?;
+        Proc(pid.0).open("ns/mnt").ok()
     }
 
     /// The root of `pid`, if it is another. A descriptor for each process would run into the limit.
