@@ -15,7 +15,11 @@ const START_UP_FRAMES: usize = 3;
 
 /// What stands for the code at `offset` in the file at `path`.
 pub fn label(path: &str, FileOffset(offset): FileOffset) -> String {
-    format!("{}+{offset:#x}", file_name(path))
+    match path {
+        // Its few helpers have no symbols, and there is no file in which to look an offset up.
+        "[vdso]" => "vdso".into(),
+        _ => format!("{}+{offset:#x}", file_name(path)),
+    }
 }
 
 fn file_name(path: &str) -> &str {
@@ -91,6 +95,12 @@ mod tests {
             }
         }
         advice(&profile).map(|line| line.split(';').next().unwrap().into())
+    }
+
+    #[test]
+    fn code_is_told_by_its_offset_except_in_the_vdso() {
+        let labels = ["/lib/a.so", "[vdso]"].map(|path| label(path, FileOffset(16)));
+        assert_eq!(labels, ["a.so+0x10", "vdso"]);
     }
 
     #[test]
