@@ -35,9 +35,10 @@ impl<'a> Dwarf<'a> {
     ) -> Option<Self> {
         let mut sections = Sections::new(elf, &at.path, storage).dwarf();
         match supplement::find(elf, &at, real_path, &places) {
-            Ok(found) => {
-                let shared = found.and_then(|file| storage.keep(file).elf());
-                let shared = shared.map(|elf| Sections::new(&elf, &at.path, storage).dwarf());
+            Ok(None) => {}
+            Ok(Some(found)) => {
+                let shared = storage.keep(found.binary).elf();
+                let shared = shared.map(|elf| Sections::new(&elf, &found.at.path, storage).dwarf());
                 sections.sup = shared.map(Arc::new);
             }
             Err(problem) => storage.report(problem),

@@ -9,6 +9,9 @@ use object::Object;
 use super::{Candidate, Found, Places, with_suffix};
 use crate::{Binary, Problem};
 
+/// A sparse file can be of any size, and its checksum would take hours.
+const LARGEST_SUMMED: usize = 8 << 30;
+
 /// What a binary says of its debug file.
 struct Wanted<'a> {
     build_id: Option<&'a str>,
@@ -32,7 +35,9 @@ impl<'a> Wanted<'a> {
         match (self.build_id, debug.build_id()) {
             // As good as the checksum, without reading the whole file.
             (Some(ours), Some(theirs)) => ours == theirs,
-            _ => (self.link).is_some_and(|(_, sum)| crc32fast::hash(debug.bytes()) == sum),
+            _ => (self.link).is_some_and(|(_, sum)| {
+                debug.bytes().len() <= LARGEST_SUMMED && crc32fast::hash(debug.bytes()) == sum
+            }),
         }
     }
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{Object, ObjectSection};
 
-use super::{Candidate, Places};
+use super::{Candidate, Found, Places};
+use crate::Problem;
 use crate::binary::{Elf, hexadecimal};
-use crate::{Binary, Problem};
 
 /// DWARF 5's `.debug_sup`, which both the supplement and its users have.
 struct Link<'a> {
@@ -50,12 +50,12 @@ pub(crate) fn own_id(elf: &Elf<'_>) -> Option<String> {
 }
 
 /// The supplement of `elf`, which was found `at` a path that leads to `real_path`, if it has one.
-pub(crate) fn find(
+pub(crate) fn find<'a>(
     elf: &Elf<'_>,
-    at: &Candidate<'_>,
+    at: &Candidate<'a>,
     real_path: &Path,
-    places: &Places<'_>,
-) -> Result<Option<Binary>, Problem> {
+    places: &Places<'a>,
+) -> Result<Option<Found<'a>>, Problem> {
     let link = Link::gnu(elf).or_else(|| Link::standard(elf));
     let Some(link) = link.filter(|link| !link.in_supplement) else {
         return Ok(None);
@@ -72,7 +72,7 @@ pub(crate) fn find(
     let mut problem = Problem::NoSupplement(path.into());
     for found in candidates.flat_map(Candidate::open) {
         if found.binary.debug_id().as_ref() == Some(&id) {
-            return Ok(Some(found.binary));
+            return Ok(Some(found));
         }
         problem = Problem::OtherBuild(found.at.path);
     }

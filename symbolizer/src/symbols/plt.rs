@@ -18,6 +18,8 @@ use crate::binary::Elf;
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 /// The code that the entries share, which calls the dynamic linker.
 const SHARED_CODE: &str = ".plt";
+/// Linkers load two tables of relocations; a hostile file can list one thousands of times.
+const MOST_TABLES: usize = 4;
 
 enum Callee<'a> {
     Named(&'a [u8]),
@@ -95,10 +97,10 @@ fn callees<'a>(elf: &Elf<'a>) -> FxHashMap<u64, Callee<'a>> {
     let (endian, dynamic) = (elf.endian(), Dynamic::of(elf));
     let sections = elf.elf_section_table().iter();
     let loaded = sections.filter(|it| it.sh_flags(endian).contains(elf::SHF_ALLOC));
-    // A static program has no dynamic segment; a file with overlapping tables is hostile.
+    // These also have the slots that other code shares, and those of a static program.
     let mut tables: Vec<_> = loaded
         .filter_map(|it| Some(it.rela(endian, elf.data()).ok()??.0))
-        .take(4)
+        .take(MOST_TABLES)
         .collect();
     tables.extend(dynamic.as_ref().and_then(Dynamic::plt_relocations));
     let (slots, indirect) = match elf.architecture() {

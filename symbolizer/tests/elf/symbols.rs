@@ -42,9 +42,9 @@ fn name_at(symbolizer: &Symbolizer, offset: u64) -> Option<String> {
     Some(FunctionName::demangle(&symbol).text)
 }
 
-/// Where each call in the function `caller` goes, by the disassembler.
+/// Where each call goes, by the disassembler.
 fn call_targets(fixture: &Fixture) -> Vec<u64> {
-    fixture.run("llvm-objdump-19 --disassemble-symbols=caller --no-show-raw-insn cart > listing");
+    fixture.run("llvm-objdump-19 --disassemble --section=.text --no-show-raw-insn cart > listing");
     let listing = std::fs::read_to_string(fixture.path("listing")).unwrap();
     let target = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "callq" | "bl", address, ..] => u64::from_str_radix(&address[2..], 16).ok(),
@@ -77,6 +77,8 @@ fn plt_entries_have_the_name_of_their_function_and_no_code_has_that_of_a_marker(
         let (text, size) = elf.section_by_name(".text").unwrap().file_range().unwrap();
         let names: BTreeSet<_> = (text..text + size)
             .filter_map(|at| name_at(&symbolizer, at))
+            // mold adds these for far calls on aarch64.
+            .filter(|name| !name.ends_with("$thunk"))
             .collect();
         assert_eq!(
             Vec::from_iter(names),
@@ -92,6 +94,21 @@ fn plt_entries_have_the_name_of_their_function_and_no_code_has_that_of_a_marker(
             "{command}"
         );
     }
+}
+
+#[test]
+fn a_static_program_has_entries_for_indirect_functions() {
+    let fixture = Fixture::build(&format!("{CPP} -static"));
+    let (bytes, symbolizer) = (fixture.bytes(), fixture.symbolizer());
+    let elf = object::File::parse(&*bytes).unwrap();
+    let (plt, size) = elf.section_by_name(".plt").unwrap().file_range().unwrap();
+    let names: BTreeSet<_> = (plt..plt + size)
+        .map(|at| name_at(&symbolizer, at).unwrap())
+        .collect();
+    assert!(
+        names.contains("strlen@plt") && !names.contains(".plt"),
+        "{names:?}"
+    );
 }
 
 #[test]
