@@ -24,7 +24,14 @@ fn variables() -> Result<Vec<String>> {
     ];
     let built = built.map(|(name, path)| format!("{name}={}", path.display()));
     let kept = KEPT.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-    Ok(kept.into_iter().flatten().chain(built).collect())
+    // Some distributions set it for every user, and neither the agent nor perf may ask a server.
+    let offline = "DEBUGINFOD_URLS=".to_owned();
+    Ok(kept
+        .into_iter()
+        .flatten()
+        .chain(built)
+        .chain([offline])
+        .collect())
 }
 
 pub fn test(only: &[String]) -> Result<()> {

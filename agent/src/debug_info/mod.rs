@@ -1,5 +1,7 @@
 //! Where the user says that debug info is.
 
+pub mod debuginfod;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};

@@ -14,6 +14,7 @@ use self::command::Launched;
 use self::stop::Stop;
 use crate::capture::Capture;
 use crate::cli::{Record, Stacks};
+use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::Naming;
@@ -32,12 +33,13 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .iter()
         .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
         .collect::<Result<Vec<_>>>()?;
-    let search = results.debug.local_search()?;
+    let mut search = results.debug.local_search()?;
     let (sampler, dotnet_maps) = Sampler::load(&Options {
         frequency: arguments.frequency,
         allow_unsafe_kernel: arguments.allow_unsafe_kernel,
     })?;
     let mut stop = Stop::on_signals()?;
+    search.server = debuginfod::from_environment(OtherSignals::AreHandled)?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
     let naming = Naming::start(results.view, search)?;
     let mut sessions = SessionThread::start(match results.view.stacks {

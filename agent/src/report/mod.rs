@@ -28,6 +28,7 @@ use self::perf::{Happening, PerfData, PerfSample};
 use self::tally::Tally;
 use crate::cli::Report;
 use crate::console;
+use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::naming::Naming;
 use crate::output::Outputs;
 use crate::profile::About;
@@ -35,7 +36,7 @@ use crate::target::Root;
 
 pub fn run(arguments: &Report) -> Result<ExitCode> {
     let results = &arguments.results;
-    let search = results.debug.local_search()?;
+    let mut search = results.debug.local_search()?;
     let inputs = Inputs::open(&arguments.inputs)?;
     let name = inputs.perf.path.display();
     let mut perf = PerfData::open(&inputs.perf.bytes).with_context(|| name.to_string())?;
@@ -43,6 +44,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
         perf.is_monotonic || inputs.nettraces.is_empty(),
         "{name} has another clock than a nettrace; record it with perf record -k mono"
     );
+    search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
     if !perf.has_user_stacks {
         console::warn(format_args!(
