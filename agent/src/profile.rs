@@ -1,10 +1,14 @@
 //! Named stacks and how often each was seen. All outputs are made from this.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+/// Past this many processes, the half with the fewest samples are told apart by name alone.
+const MOST_PROCESSES: usize = 1024;
 
 /// What a frame stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +58,16 @@ pub struct ProcessLabel {
     pub name: Arc<str>,
 }
 
+impl ProcessLabel {
+    /// In place of a PID: any of the processes of this name.
+    const SEVERAL: u32 = u32::MAX;
+
+    /// Unless it stands for several processes.
+    pub fn single_pid(&self) -> Option<u32> {
+        (self.pid != Self::SEVERAL).then_some(self.pid)
+    }
+}
+
 /// One more than an index into `Profile::nodes`; 0 is the empty stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct NodeId(u32);
@@ -70,7 +84,8 @@ pub struct About {
     pub period: Duration,
 }
 
-/// Stacks are a tree, so memory grows with the distinct paths and not with the samples.
+/// Stacks are a tree, so memory grows with the distinct paths and not with the samples or
+/// the processes.
 #[derive(Debug, Default)]
 pub struct Profile {
     /// Facts about the recorded processes, a line each.
@@ -81,6 +96,8 @@ pub struct Profile {
     /// A caller and a frame.
     nodes: IndexSet<(NodeId, FrameId), FxBuildHasher>,
     counts: IndexMap<(ProcessLabel, NodeId), u64, FxBuildHasher>,
+    /// The samples of each PID that `counts` has.
+    by_pid: FxHashMap<u32, u64>,
 }
 
 impl Profile {
@@ -101,7 +118,23 @@ impl Profile {
         let leaf = stack.iter().fold(NodeId(0), |caller, &frame| {
             NodeId(self.nodes.insert_full((caller, frame)).0 as u32 + 1)
         });
+        *self.by_pid.entry(process.pid).or_default() += 1;
         *self.counts.entry((process, leaf)).or_default() += 1;
+        if self.by_pid.len() > MOST_PROCESSES {
+            self.merge_light_processes();
+        }
+    }
+
+    fn merge_light_processes(&mut self) {
+        let mut processes = Vec::from_iter(self.by_pid.drain());
+        processes.sort_unstable_by_key(|&(pid, samples)| Reverse((samples, pid)));
+        self.by_pid.extend(processes.drain(..MOST_PROCESSES / 2));
+        for ((mut process, leaf), count) in std::mem::take(&mut self.counts) {
+            if !self.by_pid.contains_key(&process.pid) {
+                process.pid = ProcessLabel::SEVERAL;
+            }
+            *self.counts.entry((process, leaf)).or_default() += count;
+        }
     }
 
     /// Each distinct stack of each process, root first, with its count.
@@ -113,5 +146,26 @@ impl Profile {
             stack.reverse();
             (process, stack, count)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_many_processes_the_heavy_keep_their_pid_and_no_sample_is_lost() {
+        let mut profile = Profile::default();
+        let stack = [profile.intern(Frame::bare("main", Kind::Native))];
+        for pid in (0..5000).chain([4000; 9]).chain(5000..10_000) {
+            let name = "job".into();
+            profile.add(ProcessLabel { pid, name }, &stack);
+        }
+        let counts = profile
+            .stacks()
+            .map(|(it, _, count)| (it.single_pid(), count));
+        let counts = FxHashMap::from_iter(counts);
+        assert!(counts.len() <= MOST_PROCESSES + 1 && counts[&Some(4000)] >= 9);
+        assert_eq!(counts.values().sum::<u64>(), 10_009);
     }
 }

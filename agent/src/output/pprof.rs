@@ -145,13 +145,13 @@ pub fn write(profile: &Profile, about: &About, to: &mut dyn Write) -> io::Result
         .extend(profile.notes.iter().map(|note| strings.id(note)));
     add_frames(&mut pprof, profile, &mut strings);
     for (process, stack, count) in profile.stacks() {
+        let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
         pprof.sample.push(Sample {
             location_id: stack.iter().rev().map(|id| u64::from(id.0) + 1).collect(),
             value: vec![count as i64, count as i64 * pprof.period],
-            label: vec![
-                strings.label("pid", &process.pid.to_string()),
-                strings.label("comm", &process.name),
-            ],
+            label: (pid.into_iter())
+                .chain([strings.label("comm", &process.name)])
+                .collect(),
         });
     }
     pprof.string_table = strings.0.into_iter().collect();
