@@ -1,11 +1,14 @@
 //! Runs the real `awaitscope` on programs that the tests start.
 
+pub mod actor;
 mod built;
+mod footprint;
 mod record;
 mod recording;
 mod target;
 
 pub use built::{agent, fixture, program, workspace};
+pub use footprint::{Footprint, watched_processes};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack};
-pub use target::{Target, cpu_time, wait_for_cpu_time};
+pub use target::{Target, child_of, cpu_time, eventually, wait_for_cpu_time};

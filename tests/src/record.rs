@@ -12,6 +12,7 @@ use crate::{Recording, agent, wait_for_cpu_time};
 /// The arguments of a run. It samples at 997 Hz, into a `.folded` file and stats.
 #[derive(Default)]
 pub struct Record {
+    wrapper: Vec<OsString>,
     arguments: Vec<OsString>,
     quiet: bool,
 }
@@ -29,6 +30,12 @@ impl Record {
                 .into_iter()
                 .map(|argument| argument.as_ref().into()),
         );
+        self
+    }
+
+    /// Starts the agent through a command that execs it, such as `setpriv`.
+    pub fn under(mut self, wrapper: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        (self.wrapper).extend(wrapper.into_iter().map(|word| word.as_ref().into()));
         self
     }
 
@@ -51,8 +58,10 @@ impl Record {
     /// As `start`, after `prepare` has had its say, such as on the environment.
     pub fn start_with(self, prepare: impl FnOnce(&mut Command)) -> Recorder {
         let folder = tempfile::tempdir().unwrap();
-        let mut command = Command::new(agent());
+        let mut words = self.wrapper.into_iter().chain([agent().into()]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .args(["record", "-o"])
             .arg(folder.path().join("profile.folded"));
         command.arg("--stats").arg(folder.path().join("stats.json"));

@@ -85,3 +85,24 @@ pub fn wait_for_cpu_time(pid: u32, seconds: f64) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+/// Tries `look` until it finds `what`.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The first child of the main thread of `pid`, once it has one.
+pub fn child_of(pid: u32) -> u32 {
+    eventually("a child", || {
+        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+        children.unwrap().split(' ').next()?.parse().ok()
+    })
+}

@@ -13,6 +13,7 @@ macro_rules! leaves {
 
 mod chains;
 mod tasks;
+mod threads;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -26,6 +27,7 @@ fn main() {
         "exceptions" => chains::play(number(), chains::Plot::Throw),
         "suspensions" => chains::play(number(), chains::Plot::Suspend),
         "nested" => chains::play(number(), chains::Plot::Nest),
+        scene if scene.starts_with("threads") => threads::play(scene),
         scene => tasks::play(scene),
     }
 }

@@ -1,0 +1,90 @@
+//! What a running agent holds, seen from outside.
+
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+/// As in `ebpf/bpf/maps.h`.
+const POOL_BYTES: u64 = 16 << 20;
+const PROCESS_MAP: [&str; 3] = ["map_type:\t1\n", "key_size:\t4\n", "max_entries:\t16384\n"];
+
+/// See the module's description.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Resident memory that no file is behind.
+    pub own_bytes: u64,
+    /// Open files.
+    pub descriptors: usize,
+    /// Lines in its `maps`.
+    pub mappings: usize,
+    /// How much of the pool of unwind tables has ever been in use.
+    pub pool_bytes: u64,
+}
+
+impl Footprint {
+    /// That of the agent with this PID.
+    pub fn of(agent: u32) -> Self {
+        let read = |name| fs::read_to_string(format!("/proc/{agent}/{name}")).unwrap();
+        let (status, maps) = (read("status"), read("maps"));
+        let mut words = status.split_whitespace().skip_while(|it| *it != "RssAnon:");
+        Self {
+            own_bytes: words.nth(1).unwrap().parse::<u64>().unwrap() << 10,
+            descriptors: fs::read_dir(format!("/proc/{agent}/fd")).unwrap().count(),
+            mappings: maps.lines().count(),
+            pool_bytes: pool_bytes(agent, &maps),
+        }
+    }
+
+    /// Asserts that it is no larger than `earlier`, but for the play of an allocator.
+    #[track_caller]
+    pub fn assert_like(&self, earlier: &Self) {
+        println!("earlier {earlier:?}\nlater   {self:?}");
+        assert!(self.own_bytes <= earlier.own_bytes + (4 << 20));
+        assert!(self.descriptors <= earlier.descriptors);
+        assert!(self.mappings <= earlier.mappings + 80);
+        assert!(self.pool_bytes <= earlier.pool_bytes + (512 << 10));
+    }
+}
+
+fn pool_bytes(agent: u32, maps: &str) -> u64 {
+    let start_of_pool = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+        (line.ends_with("bpf-map") && end - start == POOL_BYTES).then_some(start)
+    };
+    let start = maps.lines().find_map(start_of_pool).unwrap();
+    let mut pool = vec![0; POOL_BYTES as usize];
+    let memory = File::open(format!("/proc/{agent}/mem")).unwrap();
+    memory.read_exact_at(&mut pool, start).unwrap();
+    let used = pool.chunks(4096).filter(|page| **page != [0; 4096]);
+    used.count() as u64 * 4096
+}
+
+/// The number of entries in the agent's BPF map of processes.
+pub fn watched_processes(agent: u32) -> usize {
+    const GET_NEXT_KEY: libc::c_long = 4;
+    let map = process_map(agent);
+    let next = |key: Option<&u32>| {
+        let mut next = 0_u32;
+        let key = key.map_or(0, |key| std::ptr::from_ref(key) as u64);
+        let request = [map.as_raw_fd() as u64, key, &raw mut next as u64];
+        // SAFETY: the request has the layout of this command, and both keys have the map's size.
+        let result = unsafe { libc::syscall(libc::SYS_bpf, GET_NEXT_KEY, &request, 24_usize) };
+        (result == 0).then_some(next)
+    };
+    std::iter::successors(next(None), |key| next(Some(key))).count()
+}
+
+fn process_map(agent: u32) -> OwnedFd {
+    let is_it = |entry: &fs::DirEntry| {
+        let about = fs::read_to_string(entry.path()).unwrap_or_default();
+        PROCESS_MAP.iter().all(|line| about.contains(line))
+    };
+    let entries = fs::read_dir(format!("/proc/{agent}/fdinfo")).unwrap();
+    let name = entries.flatten().find(is_it).unwrap().file_name();
+    let handle = pidfd_open(Pid::from_raw(agent as i32).unwrap(), PidfdFlags::empty());
+    let number = name.to_str().unwrap().parse().unwrap();
+    pidfd_getfd(handle.unwrap(), number, PidfdGetfdFlags::empty()).unwrap()
+}
