@@ -75,6 +75,7 @@ impl Record {
         }
         command
             .args(self.arguments)
+            .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
