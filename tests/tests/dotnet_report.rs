@@ -23,6 +23,7 @@ fn run(folder: &Path, inputs: &[&str], flags: &[&str]) -> (Output, tempfile::Tem
     let results = tempfile::tempdir().unwrap();
     let mut command = Command::new(agent());
     command.current_dir(results.path()).arg("report");
+    command.env_remove("DEBUGINFOD_URLS");
     command.args(inputs.iter().map(|name| folder.join(name)));
     command
         .args(flags)

@@ -110,6 +110,7 @@ fn an_agent_in_a_pid_namespace_records_its_command() {
     let (folded, stats) = (folder.path().join("a.folded"), folder.path().join("a.json"));
     let mut unshare = Command::new("unshare");
     unshare
+        .env_remove("DEBUGINFOD_URLS")
         .args(["--pid", "--fork", "--mount-proc"])
         .arg(awaitscope_tests::agent());
     unshare

@@ -96,6 +96,7 @@ fn the_default_output_overwrites_nothing() {
     output(
         Command::new(agent())
             .args(["record", "--", "true"])
+            .env_remove("DEBUGINFOD_URLS")
             .current_dir(folder.path()),
     );
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
@@ -135,6 +136,7 @@ fn a_terminal_gets_a_progress_line() {
     script
         .args(["-qec", &command, "/dev/null"])
         .env("TERM", "xterm")
+        .env_remove("DEBUGINFOD_URLS")
         .current_dir(folder.path());
     let shown = output(&mut script);
     assert!(

@@ -1,6 +1,7 @@
 //! Names, lines and unwind rules of tiny programs that are built here, in the ways that users build.
 
 mod basics;
+mod damage;
 mod debug_files;
 mod fixture;
 mod packed;

@@ -111,6 +111,7 @@ impl Downloader {
         if size < u64::MAX {
             request = request.header("X-DEBUGINFOD-MAXSIZE", size);
         }
+        self.interrupts.start_waiting();
         let (sender, chunks) = sync_channel(16);
         std::thread::Builder::new()
             .name("debuginfod".into())
@@ -120,7 +121,6 @@ impl Downloader {
                 let _ = sender.send(end);
             })
             .map_err(|error| Failure::Server(format!("no thread can start: {}", cause(&error))))?;
-        self.interrupts.start_waiting();
         let result = self.save(&chunks, file);
         self.interrupts.stop_waiting();
         result
