@@ -13,7 +13,7 @@ use crate::search::supplement;
 pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
 
 /// `e_shoff`, and `e_shnum` with `e_shstrndx`.
-const SECTION_FIELDS: [Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
+pub(crate) const SECTION_FIELDS: [Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
 
 /// A position in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

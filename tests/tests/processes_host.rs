@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use awaitscope_dotnet_sdk::{Running, Sdk};
 use awaitscope_tests::actor::{Stage, Verdict, read_labels};
 use awaitscope_tests::{
-    Footprint, Record, child_of, eventually, wait_for_cpu_time, watched_processes,
+    Footprint, Record, child_of, eventually, fixture, wait_for_cpu_time, watched_processes,
 };
 
 /// Every agent gets the notices of all processes.
@@ -86,6 +86,22 @@ fn a_container_on_an_overlay_is_named_without_map_files() {
     let recorder = record.pid(child_of(runtime.id())).start();
     runtime.nudge();
     Verdict::of(&recorder.finish()).assert_good(30, 30);
+}
+
+#[test]
+fn code_that_is_copied_onto_huge_pages_keeps_its_names() {
+    let _turn = turn();
+    let stage = Stage::default();
+    std::fs::copy(fixture("paint-huge"), stage.path("paint-huge")).unwrap();
+    for acts in ["huge wait", "wait huge"] {
+        let mut target = stage.start(&format!(
+            "@actor-blue load @paint-huge {acts} call 200 wait"
+        ));
+        let recorder = Record::new().pid(target.id()).start();
+        target.nudge();
+        target.read_line();
+        Verdict::of(&recorder.interrupt()).assert_good(100, 0);
+    }
 }
 
 /// Code that is compiled during the recording, and async records, both go by the app's clock.

@@ -7,6 +7,7 @@ mod lanes;
 mod lists;
 mod lives;
 mod modules;
+mod opening;
 mod precompiled;
 mod process;
 mod ring_file;

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fs::{File, Metadata};
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::{Rc, Weak};
@@ -27,6 +28,8 @@ enum Contents {
     Native(Arc<Binary>),
     Precompiled(Box<Precompiled>),
     Unknown,
+    /// Its file could not be opened.
+    Missing,
 }
 
 impl Contents {
@@ -48,7 +51,7 @@ pub struct Module {
 impl Module {
     pub fn rules(&self) -> Rules<'_> {
         match (&self.contents, self.table.get()) {
-            (Contents::Unknown, _) | (_, Some(None)) => Rules::None,
+            (Contents::Unknown | Contents::Missing, _) | (_, Some(None)) => Rules::None,
             (Contents::Native(_), Some(Some(table))) => Rules::Table(table),
             (Contents::Precompiled(_), Some(Some(table))) => Rules::Precompiled(table),
             (_, None) => Rules::NotReady,
@@ -61,7 +64,7 @@ impl Module {
             Contents::Native(binary) if binary.is_spoilt() => None,
             Contents::Native(binary) => pool.add_table(&UnwindTable::compile(binary)),
             Contents::Precompiled(image) => pool.add_table(&image.unwind_table()),
-            Contents::Unknown => None,
+            Contents::Unknown | Contents::Missing => None,
         });
     }
 
@@ -73,6 +76,10 @@ impl Module {
     /// Whether its file may have another content each time that it is mapped.
     pub fn is_in_flux(&self) -> bool {
         matches!(&self.contents, Contents::Native(binary) if binary.is_copy() || !binary.is_current())
+    }
+
+    pub fn is_missing(&self) -> bool {
+        matches!(self.contents, Contents::Missing)
     }
 
     pub fn is_managed(&self) -> bool {
@@ -87,6 +94,8 @@ enum Key {
     File(u64, u64, u64, (i64, i64), u32),
     /// An assembly in a single-file app, by where it starts.
     Bundled(ModuleId, u32),
+    /// A file that is rebuilt from memory, by its path and the hash of its bytes.
+    Rebuilt(Box<Path>, u64),
     /// The vDSO, or a file that cannot be opened.
     Name(Box<Path>),
 }
@@ -96,6 +105,8 @@ pub struct Modules {
     /// With the number of sweeps since it was last in use.
     known: FxHashMap<Key, (Rc<Module>, u32)>,
     next_id: u32,
+    /// With a secret key, so that no process can pass for another's file.
+    hasher: RandomState,
     /// By the id that processes map them under, for when the file is out of reach.
     by_file: FxHashMap<FileId, Weak<Module>>,
 }
@@ -151,7 +162,21 @@ impl Modules {
         self.entry(key, path, root, outbox, || match file {
             Some(file) => Contents::of(file),
             None if path == Path::new(VDSO) => Some(Contents::Native(own_vdso()?.into())),
-            None => None,
+            None => Some(Contents::Missing),
+        })
+    }
+
+    /// The module of `bytes`, which are what a process has loaded of the file at `path`.
+    pub fn add_rebuilt(
+        &mut self,
+        bytes: Vec<u8>,
+        path: &Path,
+        root: &Arc<Root>,
+        outbox: &mut Vec<Message>,
+    ) -> Rc<Module> {
+        let key = Key::Rebuilt(path.into(), self.hasher.hash_one(&bytes));
+        self.entry(key, path, root, outbox, || {
+            Some(Contents::Native(Binary::from_bytes(bytes).ok()?.into()))
         })
     }
 
@@ -181,7 +206,7 @@ impl Modules {
             let file = match &module.contents {
                 Contents::Native(binary) => ModuleFile::new(path, Some(Arc::clone(binary)), root),
                 Contents::Precompiled(image) => ModuleFile::managed(path, image.file.clone(), root),
-                Contents::Unknown => ModuleFile::new(path, None, root),
+                Contents::Unknown | Contents::Missing => ModuleFile::new(path, None, root),
             };
             outbox.push(Message::Module(module.id, file));
             (Rc::new(module), 0)

@@ -38,7 +38,7 @@ pub struct Process {
     first_seen: u64,
     name: Arc<str>,
     /// As it was last seen, here or in an ancestor.
-    root: Arc<Root>,
+    pub(super) root: Arc<Root>,
     /// Keeps its debug files within reach until its last sample is named.
     pub(super) mounts: Option<Arc<File>>,
     /// A JIT has put code where no room was known to be reserved for it.
@@ -163,12 +163,7 @@ impl Process {
             }
             self.has_new_code_heap = true;
         }
-        let source = Source::new(mapped, time);
-        // By its first sample the file may be deleted, or gone with its container.
-        let file = source.mapped.file;
-        if source.is_native() && file.inode != 0 && shared.modules.opened_before(file).is_none() {
-            self.module(&source, time, shared);
-        }
+        let source = self.source(mapped, time, shared);
         self.space.map(source, self.lists.next_serial());
         self.outdate(shared.sampler.pool());
     }

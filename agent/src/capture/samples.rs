@@ -30,8 +30,9 @@ impl Capture {
                 sample,
             });
         }
-        if may_read && self.stacks == Stacks::Logical {
-            process.changed |= process.ring.look(pid, &mut self.rings);
+        if may_read && self.stacks == Stacks::Logical && process.ring.look(pid, &mut self.rings) {
+            // The rest of a process's first tick goes into tables, and each sample till then lacks callers.
+            process.publish(shared);
         }
         let physical = Physical {
             frames: &sample.user,

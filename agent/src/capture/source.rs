@@ -40,6 +40,13 @@ impl Source {
         }
     }
 
+    pub fn opened(mapped: MappedFile, since: u64, module: Rc<Module>) -> Self {
+        Self {
+            module: module.into(),
+            ..Self::new(mapped, since)
+        }
+    }
+
     pub fn file_offset(&self, address: u64) -> u64 {
         (address - self.mapped.addresses.start).wrapping_add(self.mapped.offset)
     }

@@ -2,6 +2,7 @@
 
 mod mapped;
 mod maps;
+mod memory;
 mod root;
 
 use std::io;
@@ -17,6 +18,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 pub use mapped::{links_to, mapping_link};
 pub use maps::regions;
+pub use memory::{may_be_huge_pages, original_of, rebuild_file};
 pub use root::{Root, open_link, open_regular, reopen_for_writing};
 
 use crate::console::cause;

@@ -23,6 +23,7 @@ void load_from_memory(const char *path);
 void unload(void);
 void call(long milliseconds);
 void call_moved(long milliseconds);
+void copy_to_huge_page(void);
 void flood(void);
 
 // children.c

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -84,6 +85,19 @@ void call_moved(long milliseconds)
     move_segments(base, place, segments, count);
     ((painter *)(place + ((char *)library_paint - base)))(milliseconds);
     move_segments(place, base, segments, count);
+}
+
+// The code is less than a page, and has a huge page to itself.
+void copy_to_huge_page(void)
+{
+    const size_t huge = 2 << 20;
+    char code[4096], *start = base + (((char *)library_paint - base) & -huge);
+    memcpy(code, start, sizeof(code));
+    MUST(mmap(start, huge, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start);
+    madvise(start, huge, MADV_HUGEPAGE);
+    memcpy(start, code, sizeof(code));
+    __builtin___clear_cache(start, start + sizeof(code));
+    MUST(mprotect(start, huge, PROT_READ | PROT_EXEC) == 0);
 }
 
 void flood(void)

@@ -8,6 +8,7 @@
 // load LIBRARY, unload        a second library must get the address of the first
 // memfd LIBRARY               loads it from a memfd, which it then closes
 // call MS, call-moved MS      works in the library's colour; the second in a place that mremap has moved it to
+// huge                        puts an anonymous copy in place of the code of paint-huge
 // flood                       makes more notices than a CPU's buffer holds
 // exec PROGRAM ARGUMENT...    takes the rest of the block
 // spawn PROGRAM ARGUMENT...   the same by posix_spawn, and waits
@@ -108,6 +109,7 @@ void run(struct block rest)
         ACT("unload") unload();
         ACT("call") call(number(script));
         ACT("call-moved") call_moved(number(script));
+        ACT("huge") copy_to_huge_page();
         ACT("flood") flood();
         ACT("exec") { char **arguments = command(script); MUST(execv(arguments[0], arguments) == 0); }
         ACT("spawn") spawn(command(script));
