@@ -148,7 +148,10 @@ impl Proc {
     /// A link is there or not, so a success needs no second look.
     fn through_link<T>(self, name: &str, follow: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
         let follow = |folder: &Path| follow(&folder.join(name));
-        follow(&self.folder()).or_else(|_| self.through_live_thread(follow))
+        match follow(&self.folder()) {
+            Err(_) if !self.has_ended() => self.through_live_thread(follow),
+            result => result,
+        }
     }
 
     /// What `read` gets from the folder of a thread that outlives the reading. If there is none,

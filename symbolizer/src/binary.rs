@@ -94,14 +94,14 @@ impl Binary {
         self.file.as_ref().is_none_or(FileBytes::are_current)
     }
 
-    /// Whether its file was copied, because it was new and may soon be written again.
-    pub fn is_copy(&self) -> bool {
-        self.file.as_ref().is_some_and(FileBytes::is_copy)
+    /// Whether its file was new, and so may soon be written again.
+    pub fn is_fresh(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.is_fresh)
     }
 
     /// Whether it shows another build than it was opened with. It then has no addresses.
     pub fn is_spoilt(&self) -> bool {
-        !self.is_copy() && !self.is_current()
+        (self.file.as_ref()).is_some_and(|file| !file.is_copy() && !file.are_current())
     }
 
     /// The GNU build id, in hexadecimal.

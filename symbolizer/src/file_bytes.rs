@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use memmap2::Mmap;
 
-/// A small file that was written this lately may be written again, and is copied.
+/// A file that was written this lately may be written again. If it is small, it is copied.
 const FRESH_SECONDS: u64 = 3600;
 const LARGEST_COPY: usize = 1 << 20;
 /// Of other files. It has the headers and the build id.
@@ -21,6 +21,7 @@ pub(crate) struct FileBytes {
     /// It also keeps the inode's number from being used again.
     mapped: Arc<Mmap>,
     copy: Arc<[u8]>,
+    pub is_fresh: bool,
 }
 
 impl FileBytes {
@@ -38,6 +39,7 @@ impl FileBytes {
         Ok(Self {
             copy: mapped[..length].into(),
             mapped: mapped.into(),
+            is_fresh,
         })
     }
 

@@ -104,7 +104,7 @@ fn code_that_is_copied_onto_huge_pages_keeps_its_names() {
     }
 }
 
-/// Code that is compiled during the recording, and async records, both go by the app's clock.
+/// The async records go by the app's clock, and two callers take turns every few milliseconds.
 #[test]
 fn dotnet_events_meet_their_samples_across_time_namespaces() {
     let (stage, sdk) = (Stage::default(), Sdk::newest());
@@ -116,17 +116,16 @@ fn dotnet_events_meet_their_samples_across_time_namespaces() {
             .args(["clock", theirs, "exec"])
             .arg(plain.get_program());
         let variables = plain.get_envs().filter_map(|(name, it)| Some((name, it?)));
-        command.args(plain.get_args()).envs(variables);
+        command.args(plain.get_args()).arg("mimic").envs(variables);
         let mut app = Running::spawn(command.env("TMPDIR", stage.path("")));
         assert_eq!(app.read_line(), "ready");
         let record = Record::new().under(stage.words(&format!("@actor-red clock {own} exec")));
         let recorder = record.pid(app.id()).start();
         // On .NET 10 only a first buffer tells the agent that there are records.
-        for (order, seconds) in [("mimic", 0.02), ("flush", 1.0)] {
-            app.write_line(order);
-            app.read_line();
-            wait_for_cpu_time(app.id(), seconds);
-        }
+        wait_for_cpu_time(app.id(), 0.02);
+        app.write_line("flush");
+        app.read_line();
+        wait_for_cpu_time(app.id(), 0.6);
         let recording = recorder.interrupt();
         for (side, other) in [("Left", "Right"), ("Right", "Left")] {
             let leaf = format!("Work.For{side}");

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use awaitscope_ebpf::{FileId, MappedFile, Pid, Pool, Rules, Table};
 use awaitscope_symbolizer::unwind::UnwindTable;
 use awaitscope_symbolizer::{Binary, FileOffset};
 use rustc_hash::FxHashMap;
+use rustix::fs::fstatfs;
 
 use super::precompiled::Precompiled;
 use crate::naming::{Message, ModuleFile, ModuleId};
@@ -75,7 +76,14 @@ impl Module {
 
     /// Whether its file may have another content each time that it is mapped.
     pub fn is_in_flux(&self) -> bool {
-        matches!(&self.contents, Contents::Native(binary) if binary.is_copy() || !binary.is_current())
+        matches!(&self.contents, Contents::Native(binary) if binary.is_fresh() || !binary.is_current())
+    }
+
+    /// Whether it is a binary with code at the middle of `mapped`. A bundle has assemblies too, and
+    /// a mapping's first and last pages can hold parts of its neighbours there.
+    pub fn has_code_of(&self, mapped: &MappedFile) -> bool {
+        let at = FileOffset(middle(mapped));
+        matches!(&self.contents, Contents::Native(binary) if binary.address_of(at).is_some())
     }
 
     pub fn is_missing(&self) -> bool {
@@ -107,14 +115,15 @@ pub struct Modules {
     next_id: u32,
     /// With a secret key, so that no process can pass for another's file.
     hasher: RandomState,
-    /// By the id that processes map them under, for when the file is out of reach.
-    by_file: FxHashMap<FileId, Weak<Module>>,
+    /// By the id that processes map them under. A module keeps its inode number from being reused.
+    by_file: FxHashMap<FileId, (PathBuf, Weak<Module>)>,
 }
 
 impl Modules {
     /// The module of a file that has been opened before, and has not changed since.
-    pub fn opened_before(&self, file: FileId) -> Option<Rc<Module>> {
-        let module = self.by_file.get(&file)?.upgrade();
+    pub fn opened_before(&self, mapped: &MappedFile) -> Option<Rc<Module>> {
+        let (path, module) = self.by_file.get(&mapped.file)?;
+        let module = module.upgrade().filter(|_| *path == mapped.path);
         module.filter(|module| module.is_current())
     }
 
@@ -127,15 +136,16 @@ impl Modules {
         outbox: &mut Vec<Message>,
     ) -> Rc<Module> {
         let whole = self.add(Some(file), &mapped.path, root, outbox);
-        let Contents::Native(binary) = &whole.contents else {
+        if !matches!(whole.contents, Contents::Native(_)) {
             return whole;
-        };
-        self.by_file.insert(mapped.file, Rc::downgrade(&whole));
-        // A mapping's first and last pages can hold parts of its neighbours in a bundle.
-        let length = mapped.addresses.end - mapped.addresses.start;
-        let middle = mapped.offset.wrapping_add(length / 2);
-        let bundle = (binary.address_of(FileOffset(middle)).is_none()).then(|| Bytes::map(file));
-        let bundled = bundle.and_then(|file| Precompiled::in_bundle(file.ok()?, middle));
+        }
+        // The subvolumes of a btrfs share a device, and each has its own inode numbers.
+        if fstatfs(file).is_ok_and(|at| at.f_type != libc::BTRFS_SUPER_MAGIC) {
+            let known = (mapped.path.clone(), Rc::downgrade(&whole));
+            self.by_file.insert(mapped.file, known);
+        }
+        let bundle = (!whole.has_code_of(mapped)).then(|| Bytes::map(file));
+        let bundled = bundle.and_then(|file| Precompiled::in_bundle(file.ok()?, middle(mapped)));
         match bundled {
             Some(image) => {
                 let key = Key::Bundled(whole.id, image.start);
@@ -238,8 +248,14 @@ impl Modules {
                 pool.remove_table(table);
             }
         }
-        self.by_file.retain(|_, module| module.strong_count() > 0);
+        self.by_file
+            .retain(|_, (_, module)| module.strong_count() > 0);
     }
+}
+
+fn middle(mapped: &MappedFile) -> u64 {
+    let length = mapped.addresses.end - mapped.addresses.start;
+    mapped.offset.wrapping_add(length / 2)
 }
 
 /// The kernel maps the same one into every 64-bit process.

@@ -14,11 +14,17 @@ impl Process {
         let is_copy = target::may_be_huge_pages(&mapped) && self.has_its_id(shared);
         let original = is_copy.then(|| target::original_of(self.pid, &self.root, &mapped));
         let source = Source::new(original.flatten().unwrap_or(mapped), time);
-        let file = source.mapped.file;
-        let can_wait =
-            !source.is_native() || file.inode == 0 || shared.modules.opened_before(file).is_some();
-        if can_wait || !self.module(&source, time, shared).is_missing() {
+        if !source.is_native() || source.mapped.file.inode == 0 {
             return source;
+        }
+        match shared.modules.opened_before(&source.mapped) {
+            Some(module) if !module.is_in_flux() && module.has_code_of(&source.mapped) => {
+                return Source::opened(source.mapped, time, module);
+            }
+            // If the file is gone by the first sample, that module stands in.
+            Some(_) => return source,
+            None if !self.module(&source, time, shared).is_missing() => return source,
+            None => {}
         }
         self.present_source(&source.mapped, shared)
             .unwrap_or(source)

@@ -1,6 +1,7 @@
 //! `awaitscope record`.
 
 mod command;
+mod priority;
 mod stop;
 
 use std::os::fd::AsFd;
@@ -11,6 +12,7 @@ use anyhow::Result;
 use awaitscope_ebpf::{Options, Pid, Sampler};
 
 use self::command::Launched;
+use self::priority::Precedence;
 use self::stop::Stop;
 use crate::capture::Capture;
 use crate::cli::{Record, Stacks};
@@ -68,6 +70,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         arguments.frequency
     ));
     stop.arm(exits, arguments.duration);
+    let precedence = Precedence::take();
     while !stop.is_due() {
         capture.wait(stop.time_left(), &stop.handles());
         naming.send(capture.tick());
@@ -77,6 +80,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
 
     let duration = started.elapsed();
     let (last, mut stats) = capture.finish();
+    drop(precedence);
     (stats.frequency, stats.seconds) = (arguments.frequency, duration.as_secs_f64());
     naming.send(last);
     console::end_progress();
