@@ -5,6 +5,7 @@ mod cli;
 mod console;
 mod debug_info;
 mod dotnet;
+mod jit;
 mod naming;
 mod output;
 mod profile;

@@ -14,7 +14,7 @@ const MOST_PROCESSES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Native,
-    /// .NET's.
+    /// .NET's, or another JIT's.
     Managed,
     Kernel,
     /// Not code. Its name is in square brackets.
@@ -115,11 +115,15 @@ impl Profile {
 
     /// Counts one sample of `stack`, which is root first.
     pub fn add(&mut self, process: ProcessLabel, stack: &[FrameId]) {
+        self.add_many(process, stack, 1);
+    }
+
+    pub fn add_many(&mut self, process: ProcessLabel, stack: &[FrameId], samples: u64) {
         let leaf = stack.iter().fold(NodeId(0), |caller, &frame| {
             NodeId(self.nodes.insert_full((caller, frame)).0 as u32 + 1)
         });
-        *self.by_pid.entry(process.pid).or_default() += 1;
-        *self.counts.entry((process, leaf)).or_default() += 1;
+        *self.by_pid.entry(process.pid).or_default() += samples;
+        *self.counts.entry((process, leaf)).or_default() += samples;
         if self.by_pid.len() > MOST_PROCESSES {
             self.merge_light_processes();
         }

@@ -22,6 +22,7 @@ mod binary;
 mod demangle;
 mod dwarf;
 mod file_bytes;
+pub mod jit;
 mod kernel;
 mod loaded;
 mod search;

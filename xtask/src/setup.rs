@@ -41,6 +41,7 @@ pub const TEST_TOOLS: &[Need] = &[
     ("openssl version", "openssl"),
     ("ip -V", "iproute2"),
     PERF,
+    ("node --version", "nodejs"),
     ("go version", "golang-go"),
     ("/usr/bin/gzip --version", "gzip"),
     ("/usr/bin/python3 --version", "python3"),

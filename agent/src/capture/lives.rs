@@ -22,7 +22,7 @@ impl Capture {
                     self.dotnet.add_if_found(pid, &mut process.dotnet);
                 }
             }
-            (Change::Executed(name), Some(_)) => self.execute(pid, &name),
+            (Change::Executed(name), Some(_)) => self.execute(pid, &name, time),
             (Change::Forked(parent), _) => self.fork(parent, pid, time),
             (_, None) => {}
         }
@@ -41,13 +41,14 @@ impl Capture {
         self.processes.insert(pid, child);
     }
 
-    fn execute(&mut self, pid: Pid, name: &str) {
+    /// `time` is 0 if it is not known.
+    fn execute(&mut self, pid: Pid, name: &str, time: u64) {
         let Some(process) = self.processes.get_mut(&pid) else {
             return;
         };
         process.ring.detach(&mut self.rings);
         self.dotnet.remove(pid);
-        process.execute(name, &mut self.shared);
+        process.execute(name, time, &mut self.shared);
         // It may be about to load a runtime, whose session should start early.
         self.pause = SHORTEST_PAUSE;
     }
@@ -57,7 +58,7 @@ impl Capture {
         let pid = sample.process;
         match self.processes.get(&pid) {
             Some(process) if process.made(sample) && process.ran_in(sample) => return,
-            Some(process) if process.made(sample) => self.execute(pid, ""),
+            Some(process) if process.made(sample) => self.execute(pid, "", 0),
             _ => self.remove(pid),
         }
         let new = || Process::new(pid, Watch::Family, sample.time);

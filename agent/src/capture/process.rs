@@ -16,6 +16,7 @@ use super::samples::without_stack;
 use super::source::{Source, is_generated};
 use super::walks::CodeSearch;
 use crate::dotnet::{self, Recognition};
+use crate::jit;
 use crate::profile::ProcessLabel;
 use crate::target::{self, Root};
 
@@ -26,6 +27,7 @@ pub struct Process {
     pub since: u64,
     pub ring: RingSearch,
     pub dotnet: Recognition,
+    pub jit: jit::Watch,
     /// The sampler's description is out of date.
     pub changed: bool,
     /// The last sweep did not find it.
@@ -54,6 +56,7 @@ impl Process {
             since: 0,
             ring: RingSearch::default(),
             dotnet: Recognition::default(),
+            jit: jit::Watch::default(),
             changed: true,
             gone: false,
             space: AddressSpace::default(),
@@ -74,6 +77,7 @@ impl Process {
             root: Arc::clone(&self.root),
             mounts: self.mounts.clone(),
             space: self.space.forked(),
+            jit: self.jit.forked(),
             ..Self::new(child, self.watch, time)
         }
     }
@@ -157,6 +161,9 @@ impl Process {
             self.ring.code_was_loaded();
         }
         self.dotnet.note(&mapped);
+        if !self.dotnet.is_found() && self.jit.note(&mapped) && self.has_its_id(shared) {
+            self.jit.follow(self.pid, &mapped);
+        }
         if dotnet::is_code_heap(&mapped) {
             if self.space.is_generated(&mapped.addresses) {
                 return;
@@ -179,9 +186,10 @@ impl Process {
         self.has_new_code_heap = false;
     }
 
-    pub fn execute(&mut self, name: &str, shared: &mut Shared) {
+    pub fn execute(&mut self, name: &str, time: u64, shared: &mut Shared) {
         self.name = name.into();
         self.dotnet = Recognition::default();
+        self.jit = jit::Watch::executed(time);
         self.space = AddressSpace::default();
         self.image = None;
         self.code_search = CodeSearch::default();

@@ -6,6 +6,7 @@ use awaitscope_stitch::{Context, Physical};
 use super::Capture;
 use crate::cli::Stacks;
 use crate::dotnet::{Done, Output, Waiting};
+use crate::jit::Sampled;
 use crate::naming::{JoinedSample, Message};
 
 impl Capture {
@@ -43,6 +44,7 @@ impl Capture {
             Some(ring) => ring.join(physical, &sample.evidence),
             None => physical.unjoined(Context::None),
         };
+        let jit = (process.jit).sampled(may_read.then_some(pid), sample.time, &stack);
         let done = Done {
             process: process.label(),
             stack: stack.map(|address| process.place(address, sample.time, shared)),
@@ -50,25 +52,26 @@ impl Capture {
             end: sample.end,
             reason: None,
         };
-        self.pass_on(done);
+        self.pass_on(done, jit);
     }
 
     pub(super) fn pass_on_all(&mut self, output: Output) {
         self.shared.outbox.extend(output.before);
         for done in output.samples {
-            self.pass_on(done);
+            self.pass_on(done, None);
         }
         self.shared.outbox.extend(output.after);
         self.stats.dotnet.add(output.counts);
     }
 
-    fn pass_on(&mut self, done: Done) {
+    fn pass_on(&mut self, done: Done, jit: Option<Sampled>) {
         self.stats.count(&done.stack, done.end.name(), done.reason);
         self.shared.outbox.push(Message::Sample(JoinedSample {
             process: done.process,
             stack: done.stack,
             without_stack: without_stack(done.end),
             kernel: done.kernel,
+            jit,
         }));
     }
 }

@@ -1,9 +1,11 @@
 //! Names joined stacks and adds them to the profile, on a thread of its own: reading DWARF can
 //! take seconds, and lanes must be emptied meanwhile.
 
+mod generated;
 mod managed;
 mod module_file;
 mod namer;
+mod slots;
 pub mod unnamed;
 
 use std::fs::File;
@@ -20,6 +22,7 @@ pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
 use self::namer::Namer;
 use crate::cli::View;
+use crate::jit::Sampled;
 use crate::profile::{ProcessLabel, Profile};
 use crate::target::Root;
 
@@ -46,6 +49,8 @@ pub struct JoinedSample {
     pub without_stack: Option<&'static str>,
     /// Leaf first.
     pub kernel: Vec<u64>,
+    /// Set if the process generates code and is not .NET's.
+    pub jit: Option<Sampled>,
 }
 
 pub enum Message {

@@ -117,6 +117,15 @@ impl ModuleNames {
         )
     }
 
+    pub fn is_binary(&self) -> bool {
+        self.file.binary.is_some()
+    }
+
+    /// Whether a symbol or debug info covers `offset`.
+    pub fn has_name(&self, offset: FileOffset) -> bool {
+        (self.symbolizer()).is_some_and(|names| !names.frames(offset).is_empty())
+    }
+
     /// The native frames at `offset`, outermost first; at least one.
     pub fn frames(&self, offset: FileOffset, suspended: bool) -> Vec<Frame> {
         let symbolizer = self.symbolizer();

@@ -1,16 +1,21 @@
 //! Turns each joined sample into a stack of the profile. Each address is named once.
 
 use std::cell::LazyCell;
+use std::sync::Arc;
 
-use awaitscope_stitch::{Names, Role, Shown, present, present_physical};
+use awaitscope_stitch::{LogicalStack, Names, Role, Shown, present, present_physical};
 use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
 use rustc_hash::FxHashMap;
 
+use super::generated::{Gaps, HeldStacks, Slot, Unnamed};
 use super::managed::RuntimeNames;
 use super::module_file::ModuleNames;
+use super::slots::Slots;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
 use crate::cli::{Stacks, View};
 use crate::profile::{Frame, FrameId, Kind, Profile};
+
+const SAMPLES_BETWEEN_SETTLING: u64 = 256;
 
 /// Frames that look the same can differ in their role.
 type Named = (FrameId, Role);
@@ -23,6 +28,10 @@ pub struct Namer {
     runtimes: FxHashMap<RuntimeId, RuntimeNames>,
     kernel: LazyCell<KernelSymbols>,
     named: FxHashMap<(Place, bool), Box<[Named]>>,
+    /// By the address of their names.
+    held: FxHashMap<usize, HeldStacks>,
+    gaps: Gaps,
+    samples: u64,
 }
 
 impl Namer {
@@ -37,6 +46,9 @@ impl Namer {
                 KernelSymbols::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
             }),
             named: FxHashMap::default(),
+            held: FxHashMap::default(),
+            gaps: Gaps::default(),
+            samples: 0,
         }
     }
 
@@ -72,41 +84,94 @@ impl Namer {
     }
 
     pub fn into_profile(mut self) -> Profile {
+        for held in self.held.into_values() {
+            held.settle(&mut self.profile, &mut self.gaps);
+        }
+        if let Some(problem) = self.gaps.problem(self.samples) {
+            self.profile.problems.shift_insert(0, problem);
+        }
         let problems = self.modules.values().flat_map(ModuleNames::problems);
         self.profile.problems.extend(problems);
         self.profile
     }
 
-    fn add(&mut self, sample: JoinedSample) {
-        let shown = match self.view.stacks {
-            Stacks::Logical => present(&sample.stack, self),
-            Stacks::Physical => present_physical(&sample.stack, self),
+    fn add(&mut self, mut sample: JoinedSample) {
+        self.samples += 1;
+        if self.samples.is_multiple_of(SAMPLES_BETWEEN_SETTLING) {
+            let is_due = |held: &mut HeldStacks| held.names.is_complete() || held.is_full();
+            for (_, held) in self.held.extract_if(|_, held| is_due(held)) {
+                held.settle(&mut self.profile, &mut self.gaps);
+            }
+        }
+        let stacks = self.view.stacks;
+        let Some(jit) = sample.jit.take() else {
+            let shown = shown(stacks, &sample.stack, self);
+            let stack = self.complete(shown, sample.without_stack, &sample.kernel, Some);
+            return self.profile.add(sample.process, &stack);
         };
-        let mut stack = Vec::with_capacity(shown.len() + sample.kernel.len());
+        let key = Arc::as_ptr(&jit.names).addr();
+        let mut held = (self.held.remove(&key)).unwrap_or_else(|| HeldStacks::new(jit.names));
+        let mut addresses = jit.addresses.into_iter();
+        let stack = (sample.stack).map(|place| (place, addresses.next().unwrap_or(0)));
+        let shown = shown(stacks, &stack, &mut Slots::new(self, &mut held));
+        let stack = self.complete(shown, sample.without_stack, &sample.kernel, Slot::named);
+        held.add(sample.process, jit.time, &stack);
+        self.held.insert(key, held);
+    }
+
+    /// Adds markers and kernel frames. `named` tells which frame of the profile an `F` is, if it is one yet.
+    fn complete<F: Copy + PartialEq + From<FrameId>>(
+        &mut self,
+        shown: Vec<Shown<(F, Role)>>,
+        without_stack: Option<&'static str>,
+        kernel: &[u64],
+        named: impl Fn(F) -> Option<FrameId>,
+    ) -> Vec<F> {
+        let mut stack = Vec::with_capacity(shown.len() + kernel.len());
         for shown in shown {
             let frame = match shown {
                 Shown::Frame((frame, _)) => frame,
-                Shown::Marker(marker) => self
-                    .profile
-                    .intern(Frame::bare(marker.name(), Kind::Marker)),
+                Shown::Marker(marker) => self.marker(marker.name()).into(),
             };
-            stack.pop_if(|&mut caller| !self.view.lines && self.is_closure_of(frame, caller));
-            stack.push(frame);
-        }
-        stack.extend(
-            sample
-                .without_stack
-                .map(|name| self.profile.intern(Frame::bare(name, Kind::Marker))),
-        );
-        for &address in sample.kernel.iter().rev() {
-            let frame = self.frames(Place::Kernel(address), false)[0].0;
-            // Where the kernel hides its addresses, all its frames are one.
             stack.pop_if(|&mut caller| {
-                caller == frame && self.profile.frame(frame).kind == Kind::Marker
+                let both = named(frame).zip(named(caller)).filter(|_| !self.view.lines);
+                both.is_some_and(|(frame, caller)| self.is_closure_of(frame, caller))
             });
             stack.push(frame);
         }
-        self.profile.add(sample.process, &stack);
+        stack.extend(without_stack.map(|name| F::from(self.marker(name))));
+        for &address in kernel.iter().rev() {
+            let frame = self.frames(Place::Kernel(address), false)[0].0;
+            // Where the kernel hides its addresses, all its frames are one.
+            stack.pop_if(|caller| {
+                *caller == frame.into() && self.profile.frame(frame).kind == Kind::Marker
+            });
+            stack.push(frame.into());
+        }
+        stack
+    }
+
+    fn marker(&mut self, name: &str) -> FrameId {
+        self.profile.intern(Frame::bare(name, Kind::Marker))
+    }
+
+    /// Set if no file names the code at `place`, so that a JIT may.
+    pub fn unnamed(&mut self, place: Place) -> Option<Unnamed> {
+        let (frame, is_generated) = match place {
+            Place::Anonymous(address) => (anonymous(address), true),
+            Place::InFile(module, offset) => {
+                let names = self.modules.get_mut(&module)?;
+                if names.has_name(offset) || names.managed_frame(offset).is_some() {
+                    return None;
+                }
+                (names.frames(offset, false).pop()?, !names.is_binary())
+            }
+            _ => return None,
+        };
+        Some(Unnamed {
+            frame,
+            is_generated,
+        })
     }
 
     /// Without lines, a closure right under its function would look like recursion.
@@ -142,9 +207,7 @@ impl Namer {
                 }
                 names.frames(offset, suspended)
             }
-            Place::Anonymous(address) => {
-                vec![Frame::bare(format!("anon+{address:#x}"), Kind::Native)]
-            }
+            Place::Anonymous(address) => vec![anonymous(address)],
             Place::Stub => vec![Frame::bare("RuntimeStub", Kind::Managed)],
             Place::Kernel(address) => vec![match self.kernel.name(address) {
                 Some(name) => Frame::bare(FunctionName::demangle(name).text, Kind::Kernel),
@@ -156,6 +219,21 @@ impl Namer {
             (self.profile.intern(frame), role)
         };
         frames.into_iter().map(named).collect()
+    }
+}
+
+fn anonymous(address: u64) -> Frame {
+    Frame::bare(format!("anon+{address:#x}"), Kind::Native)
+}
+
+fn shown<N: Names>(
+    stacks: Stacks,
+    stack: &LogicalStack<N::Address>,
+    names: &mut N,
+) -> Vec<Shown<N::Frame>> {
+    match stacks {
+        Stacks::Logical => present(stack, names),
+        Stacks::Physical => present_physical(stack, names),
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use awaitscope_dotnet::nettrace::{self, Reader, Trace};
+use awaitscope_symbolizer::jit::{is_perf_map, process_of_dump};
 use memmap2::Mmap;
 
 use crate::console::cause;
@@ -25,20 +26,24 @@ pub struct Nettrace {
 pub struct Inputs {
     pub perf: Input,
     pub nettraces: Vec<Nettrace>,
+    /// Perf maps and jitdumps.
+    pub jit_files: Vec<Input>,
 }
 
 impl Inputs {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let (mut perfs, mut nettraces) = (Vec::new(), Vec::new());
+        let (mut perfs, mut nettraces, mut jit_files) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
             let (file, magic) = Input::open(path)?;
             if &magic == PERF_MAGIC {
                 perfs.push(file);
             } else if &magic == nettrace::MAGIC {
                 nettraces.push(Nettrace::open(file)?);
+            } else if process_of_dump(&file.bytes).is_some() || is_perf_map(&file.bytes) {
+                jit_files.push(file);
             } else {
                 bail!(
-                    "{} is neither a perf.data nor a nettrace; leave it out: binaries and PDBs are found beside the inputs",
+                    "{} is neither a perf.data nor a nettrace, a perf map or a jitdump; leave it out: binaries and PDBs are found beside the inputs",
                     path.display()
                 );
             }
@@ -50,7 +55,11 @@ impl Inputs {
             perfs.is_empty(),
             "several inputs are perf.data files; report on one at a time"
         );
-        Ok(Self { perf, nettraces })
+        Ok(Self {
+            perf,
+            nettraces,
+            jit_files,
+        })
     }
 
     /// Where binaries and PDBs may lie.

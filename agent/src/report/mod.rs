@@ -9,6 +9,7 @@
 //! stacks stay physical.
 
 mod bounds;
+mod generated;
 mod input;
 mod machine;
 mod perf;
@@ -22,6 +23,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
+use self::generated::Generated;
 use self::input::Inputs;
 use self::machine::Machine;
 use self::perf::{Happening, PerfData, PerfSample};
@@ -44,6 +46,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
         perf.is_monotonic || inputs.nettraces.is_empty(),
         "{name} has another clock than a nettrace; record it with perf record -k mono"
     );
+    let mut generated = Generated::read(&inputs.jit_files, perf.is_monotonic)?;
     search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
     if !perf.has_user_stacks {
@@ -78,7 +81,10 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
                 let keys = [Some(sample.process.pid), None];
                 match keys.into_iter().find(|key| traced.contains_key(key)) {
                     Some(key) => traced.entry(key).or_default().push(sample),
-                    None => tally.add_native(sample),
+                    None => {
+                        let names = generated.names_of(sample.process.pid);
+                        tally.add_native(sample, names);
+                    }
                 }
             }
             Some(Happening::Lost(count)) => {
@@ -93,6 +99,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
         traced::join(nettrace, samples, results.view.stacks, &root, &mut tally)?;
     }
 
+    generated.warn_of_unused();
     let (profile, mut stats) = tally.finish()?;
     let (first, last) = times.unwrap_or_default();
     let duration = Duration::from_nanos(last - first);

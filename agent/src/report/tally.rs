@@ -1,9 +1,12 @@
 //! Counts each sample and hands it to the naming thread.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use awaitscope_stitch::{Context, LogicalStack, Step};
 
 use super::perf::PerfSample;
+use crate::jit::{JitNames, Sampled};
 use crate::naming::{JoinedSample, Message, Naming, Place};
 use crate::profile::Profile;
 use crate::stats::Stats;
@@ -39,6 +42,27 @@ impl Tally {
         stack: LogicalStack<Place>,
         reason: Option<&'static str>,
     ) {
+        self.add_with(sample, stack, reason, None);
+    }
+
+    /// `names` are those of the code that the process generated.
+    pub fn add_native(&mut self, sample: PerfSample, names: Option<&Arc<JitNames>>) {
+        let stack = physical(sample.places.iter().copied(), &sample);
+        let jit = names.map(|names| Sampled {
+            names: Arc::clone(names),
+            time: sample.time,
+            addresses: sample.user.iter().rev().copied().collect(),
+        });
+        self.add_with(sample, stack, None, jit);
+    }
+
+    fn add_with(
+        &mut self,
+        sample: PerfSample,
+        stack: LogicalStack<Place>,
+        reason: Option<&'static str>,
+        jit: Option<Sampled>,
+    ) {
         self.stats
             .count(&stack, sample.cut.unwrap_or_default(), reason);
         self.stats.frame_pointer_walks += 1;
@@ -47,12 +71,8 @@ impl Tally {
             stack,
             without_stack: None,
             kernel: sample.kernel,
+            jit,
         })]);
-    }
-
-    pub fn add_native(&mut self, sample: PerfSample) {
-        let stack = physical(sample.places.iter().copied(), &sample);
-        self.add(sample, stack, None);
     }
 
     pub fn finish(self) -> Result<(Profile, Stats)> {

@@ -14,6 +14,7 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 
 /// Finds a file without opening it: to open a device or a FIFO can block, or do something.
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const INSIDE: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
 
 /// The inodes of a root folder and of its mount namespace.
 type Identity = [(u64, u64); 2];
@@ -78,12 +79,20 @@ impl Root {
         }
     }
 
+    /// A descriptor to find files by.
+    pub fn find_folder(&self, path: &Path) -> Option<OwnedFd> {
+        let flags = FIND | OFlags::DIRECTORY;
+        match &self.folder {
+            Some(root) => openat2(root, path, flags, Mode::empty(), INSIDE).ok(),
+            None => open(path, flags, Mode::empty()).ok(),
+        }
+    }
+
     pub(super) fn open_inside(&self, path: &Path) -> Option<File> {
         let Some(root) = &self.folder else {
             return open_regular(path);
         };
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        reopen(&openat2(root, path, FIND, Mode::empty(), inside).ok()?)
+        reopen(&openat2(root, path, FIND, Mode::empty(), INSIDE).ok()?)
     }
 }
 
