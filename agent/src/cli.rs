@@ -10,6 +10,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
 use crate::debug_info::DebugOptions;
 use crate::output::Destination;
 
+pub const DEFAULT_FREQUENCY: u32 = 99;
+
 /// Shows which async caller caused the CPU time.
 #[derive(Debug, Parser)]
 #[command(version)]
@@ -24,6 +26,8 @@ pub enum Command {
     Record(Record),
     /// Turn a perf.data, with the nettrace of a .NET process, into a profile
     Report(Report),
+    /// Say what works here and for a process, what does not, and what mends it
+    Doctor(Doctor),
 }
 
 #[derive(Debug, Args)]
@@ -39,7 +43,7 @@ pub struct Record {
     pub duration: Option<Duration>,
 
     /// Samples per second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
     #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
     pub frequency: u32,
 
@@ -72,6 +76,25 @@ pub struct Report {
 
     #[command(flatten)]
     pub results: Results,
+}
+
+#[derive(Debug, Args)]
+pub struct Doctor {
+    /// Also check this process: its runtime, ring, unwind tables and debug info
+    #[arg(short, long, value_name = "PID")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pid: Option<u32>,
+
+    #[command(flatten)]
+    pub debug: DebugOptions,
+
+    /// Print JSON, with every library
+    #[arg(long)]
+    pub json: bool,
+
+    /// Try the sampler even on a kernel that can lock up when BPF reads user memory
+    #[arg(long)]
+    pub allow_unsafe_kernel: bool,
 }
 
 /// What is measured, and where it is written.

@@ -4,6 +4,7 @@ mod capture;
 mod cli;
 mod console;
 mod debug_info;
+mod doctor;
 mod dotnet;
 mod jit;
 mod naming;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Record(arguments) => record::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
     };
     result.unwrap_or_else(|error| {
         console::say(format_args!("error: {error:#}"));

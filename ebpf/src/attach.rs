@@ -9,7 +9,7 @@ use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 use memmap2::MmapOptions;
 
 use crate::timers::Timers;
-use crate::{Pool, SamplerError};
+use crate::{Pool, SamplerError, timer};
 
 fn program<'a>(programs: &'a mut Ebpf, name: &str) -> &'a mut Program {
     programs.program_mut(name).expect("the object defines it")
@@ -33,7 +33,7 @@ pub fn attach_to_timers(
     let period = 1_000_000_000 / u64::from(frequency.max(1));
     let program = loaded.as_fd().try_clone_to_owned();
     let timers = program.and_then(|program| Timers::open(cpus, period, program));
-    timers.map_err(SamplerError::at("open the CPU clock"))
+    timers.map_err(SamplerError::at(timer::OPENING))
 }
 
 pub fn map_pool(map: Map) -> io::Result<Pool> {

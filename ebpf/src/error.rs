@@ -16,17 +16,39 @@ pub enum SamplerError {
     Privilege(&'static str),
     /// The kernel refused although the capabilities are there.
     #[error(
-        "the kernel did not permit this process to {0}; run it as root of the host, not of a user namespace, and allow bpf and perf_event_open in its seccomp and security profiles"
+        "the kernel did not permit this process to {0}; allow bpf and perf_event_open in its seccomp and security profiles, as docker run --privileged does"
     )]
     Forbidden(&'static str),
+    /// Its capabilities are those of a user namespace.
+    #[error(
+        "the kernel does not permit sampling from inside a user namespace; run it as root of the host"
+    )]
+    UserNamespace,
+    /// `kernel.perf_event_paranoid` has this level.
+    #[error(
+        "at kernel.perf_event_paranoid={0} this kernel leaves perf events to CAP_SYS_ADMIN; run it with sudo, or run sudo sysctl kernel.perf_event_paranoid=2"
+    )]
+    Paranoid(i32),
+    /// The kernel keeps its memory from root.
+    #[error(
+        "the kernel is locked down for confidentiality, so BPF cannot read its tasks; boot it with lockdown=integrity"
+    )]
+    Lockdown,
     /// The kernel does not describe its types.
     #[error(
         "this kernel has no BTF at /sys/kernel/btf/vmlinux; boot one built with CONFIG_DEBUG_INFO_BTF=y, as those of Debian 12 and Ubuntu 22.04 are, or mount /sys in the container"
     )]
     NoBtf,
-    /// The kernel of this release is too old.
-    #[error("Linux {0} has no bpf_loop; boot Linux 5.17 or later")]
-    OldKernel(String),
+    /// The kernel is too old, or was built without something.
+    #[error(
+        "Linux {release} has no {feature}; boot Linux 5.17 or later, built with CONFIG_BPF_EVENTS=y"
+    )]
+    Missing {
+        /// The kernel's release.
+        release: String,
+        /// What it lacks.
+        feature: &'static str,
+    },
     /// The kernel of this release has a known bug.
     #[error(
         "Linux {0} can lock up when BPF reads user memory; boot 6.1.36, 6.3.10 or later, or pass --allow-unsafe-kernel if your vendor has mended it"
@@ -34,7 +56,7 @@ pub enum SamplerError {
     UnsafeKernel(String),
     /// The kernel would drop most of the samples.
     #[error(
-        "{wanted} Hz is above this kernel's limit of {limit} Hz; lower -F, or raise kernel.perf_event_max_sample_rate"
+        "{wanted} Hz is above this kernel's limit of {limit} Hz; lower -F, or run sudo sysctl kernel.perf_event_max_sample_rate={wanted}"
     )]
     Frequency {
         /// What was asked for.
@@ -77,7 +99,7 @@ impl SamplerError {
                 }
                 Some(libc::EMFILE) => "raise the limit on open files with ulimit -n",
                 Some(libc::ENOMEM) => "raise the memory limit of this process",
-                _ => "please report this, with the output of uname -a",
+                _ => "please report this, with the output of awaitscope doctor",
             };
             Self::System {
                 action,

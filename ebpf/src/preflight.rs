@@ -1,55 +1,115 @@
 //! Checks the machine before anything is loaded, so that an error names the real cause.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
-use crate::{Options, SamplerError};
+use crate::{Feature, Options, SamplerError, timer};
 
-pub fn check(options: &Options) -> Result<(), SamplerError> {
+/// Any of these lets a process use BPF.
+pub const TO_LOAD: CapabilitySet = CapabilitySet::BPF.union(CapabilitySet::SYS_ADMIN);
+/// Any of these lets it open perf events, and load programs for them.
+pub const TO_SAMPLE: CapabilitySet = CapabilitySet::PERFMON.union(CapabilitySet::SYS_ADMIN);
+/// The inode is a constant of the kernel.
+const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
+
+pub(crate) fn check(options: &Options) -> Result<(), SamplerError> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Err(SamplerError::Architecture(std::env::consts::ARCH));
     }
     check_capabilities()?;
-    if !Path::new("/sys/kernel/btf/vmlinux").exists() {
-        return Err(SamplerError::NoBtf);
+    if is_in_user_namespace() {
+        return Err(SamplerError::UserNamespace);
     }
+    check_btf()?;
+    check_lockdown()?;
+    if !options.allow_unsafe_kernel {
+        check_lock_up()?;
+    }
+    check_rate(options.frequency).map(drop)
+}
+
+/// The sampler finds the kernel's fields by their names.
+pub fn check_btf() -> Result<(), SamplerError> {
+    let is_there = Path::new("/sys/kernel/btf/vmlinux").exists();
+    is_there.then_some(()).ok_or(SamplerError::NoBtf)
+}
+
+/// Returns the mode, if the kernel shows it.
+pub fn check_lockdown() -> Result<Option<String>, SamplerError> {
+    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => Err(SamplerError::Lockdown),
+        mode => Ok(mode.map(Into::into)),
+    }
+}
+
+/// The one check that goes by the version: to try it could hang the machine.
+pub fn check_lock_up() -> Result<(), SamplerError> {
     let system = rustix::system::uname();
-    let build = system.version().to_string_lossy();
-    if !options.allow_unsafe_kernel && can_lock_up(&release(), &build) {
-        return Err(SamplerError::UnsafeKernel(release()));
-    }
-    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    match limit.ok().and_then(|text| text.trim().parse().ok()) {
-        Some(limit) if options.frequency > limit => Err(SamplerError::Frequency {
-            wanted: options.frequency,
-            limit,
-        }),
-        _ => Ok(()),
+    match can_lock_up(&release(), &system.version().to_string_lossy()) {
+        true => Err(SamplerError::UnsafeKernel(release())),
+        false => Ok(()),
     }
 }
 
-/// Asked only after a load has failed: vendors bring new features to old releases.
-pub fn too_old() -> Option<SamplerError> {
-    let old = version(&release()).is_some_and(|version| version < [5, 17, 0]);
-    old.then(|| SamplerError::OldKernel(release()))
+/// Returns the highest frequency that the kernel allows, if it shows that.
+pub fn check_rate(wanted: u32) -> Result<Option<u32>, SamplerError> {
+    match setting("perf_event_max_sample_rate").map(i32::cast_unsigned) {
+        Some(limit) if wanted > limit => Err(SamplerError::Frequency { wanted, limit }),
+        limit => Ok(limit),
+    }
 }
 
-fn release() -> String {
+/// The value of the sysctl `kernel.{name}`.
+pub fn setting(name: &str) -> Option<i32> {
+    let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
+    text.trim().parse().ok()
+}
+
+/// As `uname -r` prints it.
+pub fn release() -> String {
     let system = rustix::system::uname();
     system.release().to_string_lossy().into_owned()
 }
 
+/// The effective ones, or all if the kernel does not say.
+pub fn capabilities() -> CapabilitySet {
+    rustix::thread::capabilities(None).map_or(CapabilitySet::all(), |sets| sets.effective)
+}
+
+/// Whether this process's capabilities count for less than the host's.
+pub fn is_in_user_namespace() -> bool {
+    std::fs::metadata("/proc/self/ns/user").is_ok_and(|it| it.ino() != INITIAL_USER_NAMESPACE)
+}
+
+/// A better cause than the `error` of a load. Vendors bring new features to old releases, so the
+/// kernel is asked.
+pub(crate) fn explain(error: SamplerError) -> SamplerError {
+    match Feature::BpfLoop.probe() {
+        Err(missing @ SamplerError::Missing { .. }) => missing,
+        _ => explain_refusal(error),
+    }
+}
+
+/// Debian and Ubuntu add a level to `perf_event_paranoid`, at which `CAP_PERFMON` is not enough.
+pub(crate) fn explain_refusal(error: SamplerError) -> SamplerError {
+    let is_admin = capabilities().contains(CapabilitySet::SYS_ADMIN);
+    match (error, setting("perf_event_paranoid")) {
+        (SamplerError::Forbidden(timer::OPENING), Some(level @ 3..)) if !is_admin => {
+            SamplerError::Paranoid(level)
+        }
+        (error, _) => error,
+    }
+}
+
 fn check_capabilities() -> Result<(), SamplerError> {
-    let Ok(sets) = capabilities(None) else {
-        return Ok(());
-    };
-    let has = |wanted| sets.effective.intersects(wanted | CapabilitySet::SYS_ADMIN);
-    match (has(CapabilitySet::BPF), has(CapabilitySet::PERFMON)) {
-        (true, true) => Ok(()),
-        (true, false) => Err(SamplerError::Privilege("CAP_PERFMON")),
-        (false, true) => Err(SamplerError::Privilege("CAP_BPF")),
-        (false, false) => Err(SamplerError::Privilege("CAP_BPF and CAP_PERFMON")),
+    match [TO_LOAD, TO_SAMPLE].map(|any| capabilities().intersects(any)) {
+        [true, true] => Ok(()),
+        [true, false] => Err(SamplerError::Privilege("CAP_PERFMON")),
+        [false, true] => Err(SamplerError::Privilege("CAP_BPF")),
+        [false, false] => Err(SamplerError::Privilege("CAP_BPF and CAP_PERFMON")),
     }
 }
 

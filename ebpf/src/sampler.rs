@@ -85,7 +85,7 @@ impl Sampler {
     /// Loads and attaches the programs. No sample is taken before [`start`](Self::start).
     pub fn load(options: &Options) -> Result<(Self, DotnetMaps), SamplerError> {
         preflight::check(options)?;
-        Self::load_checked(options).map_err(|error| preflight::too_old().unwrap_or(error))
+        Self::load_checked(options).map_err(preflight::explain)
     }
 
     fn load_checked(options: &Options) -> Result<(Self, DotnetMaps), SamplerError> {

@@ -10,6 +10,8 @@ use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mm
 use perf_event_open_sys::{ioctls, perf_event_open};
 use zerocopy::FromBytes;
 
+/// For error messages.
+pub const OPENING: &str = "open the CPU clock";
 use crate::{Event, sideband};
 
 /// The most that the kernel grants without `CAP_IPC_LOCK`. A starting process takes about 1 KiB.
@@ -37,13 +39,7 @@ pub struct Timer {
 impl Timer {
     /// Opens the event, switched off.
     pub fn open(cpu: u32, period_nanoseconds: u64, program: BorrowedFd<'_>) -> io::Result<Self> {
-        let mut attributes = attributes(period_nanoseconds);
-        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes are valid and state their size; the new descriptor has no other owner.
-        let event = unsafe {
-            let opened = perf_event_open(&mut attributes, -1, cpu as i32, -1, flags);
-            OwnedFd::from_raw_fd(checked(opened)?)
-        };
+        let event = open_event(cpu, period_nanoseconds)?;
         // SAFETY: both descriptors are open, and the call takes no pointer.
         checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
         let length = rustix::param::page_size() + BUFFER_BYTES;
@@ -120,6 +116,17 @@ impl Timer {
 impl AsFd for Timer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.event.as_fd()
+    }
+}
+
+/// It is switched off.
+pub fn open_event(cpu: u32, period_nanoseconds: u64) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(period_nanoseconds);
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes are valid and state their size; the new descriptor has no other owner.
+    unsafe {
+        let opened = perf_event_open(&mut attributes, -1, cpu as i32, -1, flags);
+        Ok(OwnedFd::from_raw_fd(checked(opened)?))
     }
 }
 

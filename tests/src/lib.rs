@@ -2,12 +2,14 @@
 
 pub mod actor;
 mod built;
+mod doctor;
 mod footprint;
 mod record;
 mod recording;
 mod target;
 
 pub use built::{agent, fixture, program, workspace};
+pub use doctor::Diagnosis;
 pub use footprint::{Footprint, watched_processes};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack};

@@ -45,7 +45,7 @@ fn a_missing_privilege() {
         "sudo",
     );
     let fake_root = ["unshare", "--user", "--map-root-user"];
-    assert_refused(&fake_root, &[], "did not permit", "root of the host");
+    assert_refused(&fake_root, &[], "user namespace", "root of the host");
 }
 
 #[test]

@@ -27,11 +27,7 @@ pub struct AppRing {
 
 impl AppRing {
     pub fn new(file: RingFile) -> Result<Self> {
-        let trampolines = file.ring().trampolines();
-        ensure!(
-            trampolines.is_distinct(),
-            "its trampolines overlap; link it without folding identical code"
-        );
+        let trampolines = trampolines(file.ring())?;
         let mut attached = Self {
             losses_before: losses(file.ring()),
             file,
@@ -133,7 +129,16 @@ impl Drop for AppRing {
     }
 }
 
-fn losses(ring: Ring<'_>) -> RingLosses {
+pub fn trampolines(ring: Ring<'_>) -> Result<TrampolineTable> {
+    let trampolines = ring.trampolines();
+    ensure!(
+        trampolines.is_distinct(),
+        "its trampolines overlap; link it without folding identical code"
+    );
+    Ok(trampolines)
+}
+
+pub fn losses(ring: Ring<'_>) -> RingLosses {
     let dropped = ring
         .used_lanes()
         .map(|lane| lane.control().dropped.load(Relaxed));

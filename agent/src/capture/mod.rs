@@ -13,6 +13,7 @@ mod process;
 mod ring_file;
 mod ring_search;
 mod ring_set;
+mod ring_state;
 mod samples;
 mod source;
 mod walks;
@@ -29,6 +30,7 @@ use rustc_hash::FxHashMap;
 use self::modules::Modules;
 use self::process::Process;
 use self::ring_search::Rings;
+pub use self::ring_state::{Lease, RingState};
 use crate::cli::Stacks;
 use crate::dotnet::Runtimes;
 use crate::naming::Message;
@@ -98,10 +100,7 @@ impl Capture {
             let has_code = !target::wait_readable(exit, Duration::ZERO)
                 && (process.read(&mut self.shared))
                     .map_err(|error| target::unreadable(pid, &error))?;
-            ensure!(
-                has_code,
-                "process {pid} runs no user code: it has ended, or is a kernel thread; choose another"
-            );
+            ensure!(has_code, target::without_user_code(pid));
             self.dotnet.add_if_found(pid, &mut process.dotnet);
             process.prepare(&mut self.shared);
             self.processes.insert(pid, process);

@@ -21,7 +21,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(10);
 /// long after a library was loaded, a process that has a ring is searched after each drain.
 const TIME_TO_INITIALIZE: Duration = Duration::from_secs(2);
 /// Each takes a descriptor and address space, and the app decides how many it has.
-const MAX_RINGS: usize = 8;
+pub const MAX_RINGS: usize = 8;
 
 pub struct RingSearch {
     /// The time of the last look.
@@ -117,12 +117,16 @@ impl RingSearch {
 
 /// `None` if the ring is not ready, or is the one of the process's parent.
 fn attach(pid: Pid, mapped: &MappedFile) -> Result<Option<AppRing>> {
+    open_own(pid, mapped)?.map(AppRing::new).transpose()
+}
+
+/// `None` too for a ring that the process has only inherited.
+pub fn open_own(pid: Pid, mapped: &MappedFile) -> Result<Option<RingFile>> {
     let is_own = |file: &RingFile| {
         let writer = file.ring().header().process.load(Relaxed);
         writer == 0 || Some(writer) == own_id(pid).map(u64::from)
     };
-    let file = RingFile::open(pid, mapped)?;
-    file.filter(is_own).map(AppRing::new).transpose()
+    Ok(RingFile::open(pid, mapped)?.filter(is_own))
 }
 
 /// The id of the process as it sees it itself.

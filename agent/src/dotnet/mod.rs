@@ -22,7 +22,7 @@ use awaitscope_ebpf::{DotnetMaps, Pid, now};
 use rustc_hash::FxHashMap;
 
 pub use self::places::Places;
-pub use self::recognition::{Recognition, is_assembly, is_code_heap};
+pub use self::recognition::{Recognition, globals, is_assembly, is_code_heap};
 use self::runtime::Runtime;
 pub use self::sample::{Done, Waiting};
 use self::session::Sessions;

@@ -56,6 +56,10 @@ pub fn unreadable(pid: Pid, error: &io::Error) -> anyhow::Error {
     }
 }
 
+pub fn without_user_code(pid: Pid) -> anyhow::Error {
+    anyhow!("process {pid} runs no user code: it has ended, or is a kernel thread; choose another")
+}
+
 /// Whether all its threads are past their last instruction, reaped or not.
 pub fn has_exited(pid: Pid) -> bool {
     match pid_handle(pid) {

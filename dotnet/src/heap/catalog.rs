@@ -30,13 +30,21 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    pub fn collector(
+        target: &dyn Target,
+        major: u32,
+        globals: u64,
+    ) -> Result<Collector, LayoutError> {
+        match major {
+            8..=10 => Collector::find(target, globals),
+            _ => Err(LayoutError::Version(major)),
+        }
+    }
+
     pub fn discover(target: &dyn Target, runtime: Runtime) -> Result<Self, LayoutError> {
         let major = runtime.major;
-        if !(8..=10).contains(&major) {
-            return Err(LayoutError::Version(major));
-        }
+        let collector = Self::collector(target, major, runtime.globals)?;
         let records = Records { target, major };
-        let collector = Collector::find(target, runtime.globals)?;
         let library = CoreLibrary::find(records, runtime.core_library)?;
         let task = library.loaded(records, TASK).ok_or(LayoutError::NotYet)?;
         let describer = Describer {

@@ -67,6 +67,11 @@ impl Heap {
         Catalog::discover(target, runtime).map(|catalog| Self { catalog })
     }
 
+    /// The first checks of [`discover`](Self::discover), which need no events about the runtime.
+    pub fn recognise(target: &dyn Target, major: u32, globals: u64) -> Result<(), LayoutError> {
+        Catalog::collector(target, major, globals).map(drop)
+    }
+
     /// What to give the BPF program, along with the [first lessons](Self::first_lessons).
     pub fn layout(&self) -> Layout {
         self.catalog.layout

@@ -2,6 +2,7 @@
 //!
 //! The canonical frame address, `cfa`, is the stack pointer of the caller.
 
+mod coverage;
 mod gaps;
 mod x86_64;
 
@@ -14,6 +15,7 @@ use gimli::{
 use object::{Architecture, Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
+pub use self::coverage::Coverage;
 use crate::Binary;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;

@@ -15,7 +15,7 @@ use super::bridge_reader::BridgeReader;
 use crate::stats::DotnetCounts;
 use crate::{console, target};
 
-const FIRST_VERSION_WITH_RECORDS: u32 = 11;
+pub const FIRST_VERSION_WITH_RECORDS: u32 = 11;
 /// Of up to 64 KB each. Beyond that the runtime keeps the events, then drops and counts them.
 const MOST_UNREAD_NEWS: usize = 256;
 

@@ -28,6 +28,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use self::conversation::Conversation;
+pub use self::feed::FIRST_VERSION_WITH_RECORDS;
 pub use self::feed::Session;
 use self::suspension::Gate;
 
