@@ -1,8 +1,9 @@
 //! The stacks of spawners, interned. The table only grows, so an id holds for the life of the
 //! process, and neither a late attach nor a full lane can lose an entry.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::atomic::AtomicU64;
 
 /// Names an entry of the [`ChainTable`]: it is the index of the entry's first word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,7 +12,7 @@ pub struct ChainId(pub u32);
 impl ChainId {
     /// Nobody spawned it: the chain ends here.
     pub const NONE: Self = Self(0);
-    /// There was a spawner, but the table had no room for it.
+    /// There was a spawner, but the table had no room for it. Or the callers are unknown.
     pub const LOST: Self = Self(1);
     /// The id of the first entry.
     pub const FIRST: Self = Self(2);

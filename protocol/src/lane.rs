@@ -3,9 +3,9 @@
 //! Positions count bytes since the ring was made and never wrap; only the index into the buffer does.
 
 use std::fmt;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::atomic::AtomicU8;
 use crate::layout::LaneControl;
 use crate::{Record, Sink};
 

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use crate::TRAMPOLINES;
+use crate::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 /// The first eight bytes of a ring.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"AWSCRING");
@@ -59,7 +59,7 @@ pub struct Header {
 
 /// The state of one lane. The app writes the first cache line, the agent the second.
 #[repr(C)]
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct LaneControl {
     pub(crate) head: AtomicU64,
     /// The control word under which the lane's records describe its thread, or 0 after a drop.
@@ -82,7 +82,7 @@ pub struct Dispatch {
     /// The address of the [`Link`] that runs or is next to run, or 0.
     pub current: AtomicU64,
     /// As [`Resume::origin`](crate::Resume::origin).
-    pub origin: u32,
+    pub origin: AtomicU32,
     /// As [`Resume::depth`](crate::Resume::depth).
     pub depth: u32,
 }
@@ -99,6 +99,7 @@ pub struct Link {
     pub state: AtomicI32,
 }
 
+#[cfg(not(all(test, awaitscope_loom)))]
 const _: () = {
     assert!(offset_of!(Header, process) == 24);
     assert!(offset_of!(Header, control) == 64);

@@ -27,9 +27,16 @@ mod decode;
 mod encode;
 mod lane;
 pub mod layout;
+#[cfg(all(test, awaitscope_loom))]
+mod models;
 mod record;
 mod ring;
 mod varint;
+
+#[cfg(all(test, awaitscope_loom))]
+use loom::sync::atomic;
+#[cfg(not(all(test, awaitscope_loom)))]
+use std::sync::atomic;
 
 pub use callstack::{Callstack, Frame, Frames};
 pub use chains::{ChainEntry, ChainFlags, ChainId, ChainTable};

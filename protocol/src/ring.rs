@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::atomic::AtomicU64;
 use crate::layout::{
     BUCKET_ENTRIES, CHAINS_OFFSET, DIRECTORY_BUCKETS, DIRECTORY_OFFSET, Header,
     LANE_CONTROLS_OFFSET, LaneControl, MAGIC, VERSION,

@@ -88,7 +88,7 @@ impl Dispatcher<'_> {
             let dispatcher = Dispatcher {
                 shared: Dispatch {
                     current: AtomicU64::new(address_of(first)),
-                    origin: context.origin.0,
+                    origin: context.origin.0.into(),
                     depth,
                 },
                 thread,
@@ -135,6 +135,13 @@ impl Dispatcher<'_> {
         self.thread.leave_sync();
         self.shared.current.store(address_of(Some(callee)), Relaxed);
         self.slot.set(0);
+    }
+
+    /// What runs from now on is not what the chain says, so its samples get no callers.
+    #[cfg(feature = "c")]
+    pub fn disown(&self) {
+        self.thread.leave_sync();
+        self.shared.origin.store(ChainId::LOST.0, Relaxed);
     }
 
     /// Moves past the continuation that has just run and `skipped` more, which an exception ends.
@@ -197,7 +204,7 @@ impl Dispatcher<'_> {
 
     #[inline]
     pub fn origin(&self) -> ChainId {
-        ChainId(self.shared.origin)
+        ChainId(self.shared.origin.load(Relaxed))
     }
 
     #[inline]

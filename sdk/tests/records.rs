@@ -178,9 +178,10 @@ fn a_late_attach_describes_the_active_dispatchers_outermost_first() {
             ring.lease(Keywords::DISPATCH);
             0
         };
-        Chain::new().resume(&chain(40, 35, &attach));
+        Chain::new().resume(&chain(40, 29, &attach));
     });
-    let inner = "resume(depth 1 slot 3 frames 5)";
+    // The first record after the attach is that of the wrap.
+    let inner = "resume(depth 1 slot 31 frames 9) wrapped(1)";
     assert_eq!(
         agent.story(),
         format!("reset metadata {TASK} {inner} complete complete")

@@ -21,6 +21,7 @@ LEAF(in_survivor)
 LEAF(in_await_suspend)
 LEAF(in_afterthought)
 LEAF(in_next_owner)
+LEAF(in_stray)
 LEAF(in_veteran)
 
 // Keeps the handle of whoever awaits it.
@@ -244,9 +245,31 @@ task passing_on()
     co_await unlocker(place.parked);
 }
 
+task stray_callee()
+{
+    in_stray();
+    co_return;
+}
+
+task stray(parking &place)
+{
+    co_await place.park();
+    co_await stray_callee();
+}
+
+// A plain resume, behind the SDK's back.
+task bypass()
+{
+    parking place;
+    stray(place).detach().resume();
+    place.parked.get().resume();
+    co_return;
+}
+
 task mix()
 {
     for (;;) {
+        co_await bypass();
         co_await generations();
         co_await nesting();
         co_await accidents();

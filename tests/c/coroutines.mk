@@ -33,6 +33,11 @@ $(OUT)/coroutine-shop $(OUT)/coroutine-shop-clang: $(EXAMPLE)/shop.cpp $(EXAMPLE
 $(OUT)/c_user: FLAGS = -std=c99 -pedantic $(WITH_SDK) $(STATIC_SDK)
 $(OUT)/c_user: $(USES_SDK)
 
+$(OUT)/c_user-folded: CC = clang-19
+$(OUT)/c_user-folded: FLAGS = $(WITH_SDK) $(STATIC_SDK) -flto -ffunction-sections -fuse-ld=lld -Wl,--icf=all,--gc-sections -s
+$(OUT)/c_user-folded: c_user.c $(USES_SDK)
+	$(COMPILE)
+
 GUEST += producer hosts guest_library first_library other_library
 
 $(OUT)/hosts: FLAGS = $(WITH_SDK) $(STATIC_SDK)

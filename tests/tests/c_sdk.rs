@@ -27,6 +27,12 @@ fn clangs_build_of_the_example_has_its_callers_and_their_lines() {
     truth::assert_example("coroutine-shop-clang");
 }
 
+#[test]
+fn trampolines_stay_distinct_under_lto_folding_and_strip() {
+    let recording = truth::record("c_user-folded", &["run"], 0.5);
+    assert!(recording.stat("joined") * 100 >= recording.stat("samples") * 95);
+}
+
 fn shell(folder: &Path, script: &str) {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(folder);

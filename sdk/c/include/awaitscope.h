@@ -70,8 +70,9 @@ void awaitscope_resume(const awaitscope_frame *frame, awaitscope_function *funct
  * not grow. `frame` may be any; a callee of the running frame, or its caller, takes constant time.
  *
  * `from` is the argument of the running continuation, which must return next, without throwing. Returns nonzero if the
- * transfer is accepted. It returns 0, and does nothing, if `from` is not what the thread's innermost
- * awaitscope_resume or awaitscope_poll has called, or has transferred already. The caller then runs `function` itself.
+ * transfer is accepted; otherwise the caller runs `function` itself. Only the first of a continuation is accepted, and
+ * only if `from` is what the thread's innermost awaitscope_resume or awaitscope_poll has called. After any other
+ * `from`, samples have no callers until that continuation returns.
  */
 int awaitscope_transfer(const void *from, const awaitscope_frame *frame, awaitscope_function *function, void *argument);
 

@@ -4,7 +4,6 @@
 //! returned to its dispatcher. So the app's frames are read only just before one of them runs, and
 //! sync points, spawns and the sampler read this copy.
 
-use std::iter::successors;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::null;
@@ -14,12 +13,14 @@ use awaitscope_protocol::MAX_CHAIN_FRAMES;
 use super::{Frame, Task};
 use crate::dispatch::Node;
 
-/// A chain that fits in this many entries needs no heap.
+/// A chain up to this long needs no heap.
 const SHORT: usize = 32;
-/// A longer one is copied anew after it has grown by this much, or, if it is cut, shrunk.
-const SLACK: usize = 256;
+/// A chain is copied anew after it has grown by this much or, if it is cut, shrunk.
+const SHORT_SLACK: usize = 16;
+const LONG_SLACK: usize = 256;
 /// With fewer frames than this, the copy of a cut chain would look whole.
 const LEAST_OF_CUT: usize = MAX_CHAIN_FRAMES + 1;
+const LONG: usize = LEAST_OF_CUT + LONG_SLACK;
 
 struct Entry {
     node: Node,
@@ -27,9 +28,34 @@ struct Entry {
     source: *const Frame,
 }
 
+impl Entry {
+    /// # Safety
+    ///
+    /// `place` is valid for the write. Unless it `is_outermost`, the entry before it is written
+    /// before this one is read, and stays in place.
+    #[inline(always)]
+    unsafe fn write(place: *mut Self, frame: &Frame, is_outermost: bool) {
+        let published = awaitscope_protocol::Frame {
+            address: frame.address as u64,
+            state: frame.state,
+        };
+        // SAFETY: promised by the caller.
+        unsafe {
+            let caller = match is_outermost {
+                true => null(),
+                false => &raw const (*place.sub(1)).node,
+            };
+            place.write(Self {
+                node: Node::new(published, caller),
+                source: frame,
+            });
+        }
+    }
+}
+
 /// Memory for one copy at a time.
 pub struct Room {
-    short: MaybeUninit<[Entry; SHORT]>,
+    short: MaybeUninit<[Entry; SHORT + SHORT_SLACK]>,
     long: Vec<Entry>,
 }
 
@@ -40,16 +66,6 @@ impl Room {
             short: MaybeUninit::uninit(),
             long: Vec::new(),
         }
-    }
-
-    /// The start and the number of entries of room for more than `frames`.
-    #[inline]
-    fn take(&mut self, frames: usize) -> Option<(*mut Entry, usize)> {
-        if frames < SHORT {
-            return Some((self.short.as_mut_ptr().cast(), SHORT));
-        }
-        self.long.try_reserve_exact(frames + SLACK).ok()?;
-        Some((self.long.as_mut_ptr(), self.long.capacity()))
     }
 }
 
@@ -81,24 +97,45 @@ impl<'a> Chain<'a> {
     /// `first` is null, or it and its callers are valid and do not change during this call.
     #[inline]
     pub unsafe fn copy(first: *const Frame, room: &'a mut Room) -> Option<Self> {
-        // SAFETY: promised by the caller.
-        let frames = || unsafe { successors(first.as_ref(), |frame| frame.caller.as_ref()) };
-        let copied = frames().take(LEAST_OF_CUT + SLACK);
-        let (length, outermost) = copied.fold((0, None), |(n, _), frame| (n + 1, Some(frame)));
-        let (entries, capacity) = room.take(length)?;
-        let root = outermost.filter(|frame| frame.caller.is_null());
-        let chain = Self {
-            entries,
-            capacity,
-            length,
-            cut: outermost.is_some() && root.is_none(),
-            task: root.map_or(null(), |root| root.task),
-            room: PhantomData,
-        };
-        for (index, frame) in (0..length).rev().zip(frames()) {
-            chain.put(index, frame);
+        // SAFETY: promised by the caller; each room has the size that it is said to have.
+        unsafe {
+            let chain = Self::fill(first, room.short.as_mut_ptr().cast(), SHORT, SHORT_SLACK);
+            if !chain.cut {
+                return Some(chain);
+            }
+            room.long.try_reserve_exact(LONG + LONG_SLACK).ok()?;
+            Some(Self::fill(first, room.long.as_mut_ptr(), LONG, LONG_SLACK))
         }
-        Some(chain)
+    }
+
+    /// Copies at most `most` frames to the end of the first `most` entries at `room`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), and `room` has `most + slack` entries that last for `'a`.
+    #[inline(always)]
+    unsafe fn fill(first: *const Frame, room: *mut Entry, most: usize, slack: usize) -> Self {
+        let (mut next, mut length, mut task) = (first, 0, null());
+        // SAFETY: promised by the caller. Each entry's caller is the one that is written next.
+        unsafe {
+            while let Some(frame) = next.as_ref().filter(|_| length < most) {
+                length += 1;
+                next = frame.caller;
+                let is_outermost = next.is_null() || length == most;
+                Entry::write(room.add(most - length), frame, is_outermost);
+                if next.is_null() {
+                    task = frame.task;
+                }
+            }
+            Self {
+                entries: room.add(most - length),
+                capacity: length + slack,
+                length,
+                cut: !next.is_null(),
+                task,
+                room: PhantomData,
+            }
+        }
     }
 
     /// The continuation that runs, or is next to run.
@@ -123,9 +160,12 @@ impl<'a> Chain<'a> {
             && self.is_at(0, caller)
             && self.length < self.capacity
         {
-            // The caller says only now where it waits.
-            self.put(self.length - 1, caller);
-            self.put(self.length, next);
+            // The caller is copied again, because it says only now where it waits.
+            // SAFETY: both entries are inside the room, and those before them are written.
+            unsafe {
+                Entry::write(self.entries.add(self.length - 1), caller, self.length == 1);
+                Entry::write(self.entries.add(self.length), next, false);
+            }
             self.length += 1;
             return self.innermost().map_or(Move::Elsewhere, Move::Call);
         }
@@ -155,24 +195,5 @@ impl<'a> Chain<'a> {
         let index = self.length.checked_sub(steps + 1)?;
         // SAFETY: the first `length` entries are written.
         Some(unsafe { &*self.entries.add(index) })
-    }
-
-    #[inline]
-    fn put(&self, index: usize, frame: &Frame) {
-        assert!(index < self.capacity);
-        let published = awaitscope_protocol::Frame {
-            address: frame.address as u64,
-            state: frame.state,
-        };
-        // SAFETY: the entries are inside the room, which stays in place while it is borrowed. The
-        // caller's entry is written before the dispatcher is given this one.
-        unsafe {
-            let caller = index.checked_sub(1);
-            let caller = caller.map_or(null(), |at| &raw const (*self.entries.add(at)).node);
-            self.entries.add(index).write(Entry {
-                node: Node::new(published, caller),
-                source: frame,
-            });
-        }
     }
 }

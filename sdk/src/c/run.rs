@@ -42,9 +42,16 @@ thread_local! {
 
 pub struct Run {
     outer: *const Run,
+    dispatcher: Cell<*const Dispatcher<'static>>,
+    /// The dispatcher's chain is no longer true.
+    disowned: Cell<bool>,
+    // The step that runs or is next to run. Copying it as a whole would stall on its fields' stores.
+    frame: Cell<*const Frame>,
+    argument: Cell<*mut c_void>,
+    /// `None` from its call to a transfer.
+    function: Cell<Option<Function>>,
     /// The argument of the function that runs.
     running: Cell<*const c_void>,
-    next: Cell<Option<Step>>,
     /// The task that runs, if it has not ended. Only compared, never read.
     task: Cell<Option<*const Task>>,
     /// What unwinds while this is set comes from the SDK, not from the app.
@@ -61,30 +68,47 @@ impl Run {
     pub unsafe fn start(first: Step, task: *const Task) {
         let run = Self {
             outer: INNERMOST.get(),
+            dispatcher: Cell::new(null()),
+            disowned: Cell::new(false),
             running: Cell::new(null()),
-            next: Cell::new(None),
+            frame: Cell::new(first.frame),
+            argument: Cell::new(first.argument),
+            function: Cell::new(Some(first.function)),
             task: Cell::new(None),
             in_sdk: Cell::new(true),
         };
         INNERMOST.set(&raw const run);
         let mut room = Room::new();
-        let (mut next, mut task) = (Some(first), task);
-        while let Some(step) = next {
+        let mut task = task;
+        while run.function.get().is_some() {
             // SAFETY: promised by the caller.
-            next = unsafe { run.dispatch(step, task, &mut room) };
+            unsafe { run.dispatch(task, &mut room) };
             task = null();
         }
         run.in_sdk.set(false);
     }
 
     /// Accepts `next` if `from` is what this thread's innermost loop has called. Whatever the app
-    /// has called by itself does not return to that loop.
+    /// has called by itself does not return to that loop, and now goes where we cannot follow.
     #[inline]
     pub fn transfer(from: *const c_void, next: Step) -> bool {
         // SAFETY: a run takes itself off the list before its stack frame ends.
-        let run = unsafe { INNERMOST.get().as_ref() };
-        let run = run.filter(|run| run.running.get() == from && run.next.get().is_none());
-        run.inspect(|run| run.next.set(Some(next))).is_some()
+        let Some(run) = (unsafe { INNERMOST.get().as_ref() }) else {
+            return false;
+        };
+        if run.running.get() != from {
+            // SAFETY: the app runs only inside `dispatch`, which has stored its dispatcher.
+            unsafe { &*run.dispatcher.get() }.disown();
+            run.disowned.set(true);
+            return false;
+        }
+        let is_first = run.function.get().is_none();
+        if is_first {
+            run.frame.set(next.frame);
+            run.argument.set(next.argument);
+            run.function.set(Some(next.function));
+        }
+        is_first
     }
 
     /// If `task` is running here, its dispatcher will say that it is complete.
@@ -95,11 +119,11 @@ impl Run {
         }
     }
 
-    /// Runs continuations of one chain. Returns the next of another.
+    /// Runs continuations until there is none, or the next is of another chain.
     #[inline(always)]
-    unsafe fn dispatch(&self, mut step: Step, task: *const Task, room: &mut Room) -> Option<Step> {
+    unsafe fn dispatch(&self, task: *const Task, room: &mut Room) {
         // SAFETY: promised when the step was made.
-        let mut chain = unsafe { Chain::copy(step.frame, room) };
+        let mut chain = unsafe { Chain::copy(self.frame.get(), room) };
         let of_chain = chain.as_ref().map_or(null(), |chain| chain.task);
         let task = if task.is_null() { of_chain } else { task };
         // SAFETY: promised by the caller, or when the step was made.
@@ -109,29 +133,39 @@ impl Run {
         }
         self.task.set(Some(task));
         let first = chain.as_ref().and_then(Chain::innermost);
-        Dispatcher::enter(&mut context, first, |dispatcher| {
-            let next = loop {
-                self.running.set(step.argument);
-                self.in_sdk.set(false);
-                // SAFETY: promised when the step was made.
-                unsafe { dispatcher.call_function(step.function, step.argument) };
-                self.in_sdk.set(true);
-                let Some(next) = self.next.take() else {
-                    break None;
-                };
-                // SAFETY: promised when the step was made.
-                match (chain.as_mut()).map(|chain| unsafe { chain.follow(next.frame) }) {
-                    Some(Move::Return) => dispatcher.advance(0),
-                    Some(Move::Call(callee)) => dispatcher.descend(callee),
-                    Some(Move::Elsewhere) | None => break Some(next),
+        Dispatcher::enter(
+            &mut context,
+            first,
+            #[inline(always)]
+            |dispatcher| {
+                self.run_chain(dispatcher, &mut chain);
+                if self.task.get().is_some() {
+                    dispatcher.suspend();
                 }
-                step = next;
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn run_chain(&self, dispatcher: &Dispatcher<'_>, chain: &mut Option<Chain<'_>>) {
+        self.dispatcher.set(std::ptr::from_ref(dispatcher).cast());
+        while let Some(function) = self.function.take() {
+            self.running.set(self.argument.get());
+            self.in_sdk.set(false);
+            // SAFETY: promised when the step was made.
+            unsafe { dispatcher.call_function(function, self.argument.get()) };
+            self.in_sdk.set(true);
+            let goes_on = !self.disowned.take() && self.function.get().is_some();
+            let Some(chain) = chain.as_mut().filter(|_| goes_on) else {
+                return;
             };
-            if self.task.get().is_some() {
-                dispatcher.suspend();
+            // SAFETY: promised when the step was made.
+            match unsafe { chain.follow(self.frame.get()) } {
+                Move::Return => dispatcher.advance(0),
+                Move::Call(callee) => dispatcher.descend(callee),
+                Move::Elsewhere => return,
             }
-            next
-        })
+        }
     }
 }
 

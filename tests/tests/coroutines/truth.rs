@@ -70,6 +70,8 @@ pub fn assert_mix(program: &str) {
     ] {
         assert_scene(&recording, &format!("mix {callers}"), leaf, 20);
     }
+    let stray = recording.score("scene::in_stray", |_| false);
+    assert!(stray.unknown >= 20 && stray.wrong.is_empty(), "{stray:?}");
 }
 
 /// How many callers the sampled coroutine says that it has.
