@@ -25,7 +25,7 @@ enum { TABLE_NOT_READY = 0, TABLE_NONE = 1 };
 // A table starts with these. The directory has the index of the first row of each chunk of code,
 // and a row is `offset in the chunk << 16 | rule number`.
 enum { TABLE_FIRST_CHUNK, TABLE_CHUNKS, TABLE_ROWS, TABLE_RULES, TABLE_DIRECTORY };
-enum { CHUNK_BITS = 12, MAPPING_COUNT_BITS = 17, RULE_WORDS = 4 };
+enum { CHUNK_BITS = 12, MAPPING_COUNT_BITS = 17, RULE_WORDS = 5 };
 
 enum rule_kind {
     RULE_MISSING,
@@ -40,7 +40,7 @@ enum rule_kind {
 enum saved_kind {
     SAVED_UNCHANGED,
     SAVED_AT_CFA,           // *(cfa + value)
-    SAVED_AT_FRAME_POINTER, // *(rbp + value)
+    SAVED_AT_FRAME_POINTER, // *(frame pointer + value)
     SAVED_IN_REGISTER,      // register number `value`
     SAVED_LOST,
 };
@@ -51,12 +51,12 @@ union rule {
         u8 kind;
         u8 cfa_register;
         u8 return_kind;
-        u8 pointer_kinds; // rbp's in the low half, rbx's in the high half
+        u8 pointer_kinds; // the frame pointer's in the low half, the spare's in the high half
         s32 cfa_offset;
+        s32 return_value;
+        s32 frame_pointer_value;
         s16 cfa_addend;
-        s16 return_value;
-        s16 frame_pointer_value;
-        s16 base_pointer_value;
+        s16 spare_value;
     };
 };
 

@@ -58,7 +58,7 @@ INLINE bool find_cfa(const struct memory *memory, struct walk *walk, const union
     return true;
 }
 
-INLINE struct restored restore(const struct walk *walk, u32 number, u32 kind, s16 value, u64 cfa)
+INLINE struct restored restore(const struct walk *walk, u32 number, u32 kind, s32 value, u64 cfa)
 {
     if (kind == SAVED_AT_CFA)
         return (struct restored){cfa + (s64)value, 1, 1};
@@ -100,7 +100,7 @@ INLINE bool step_by_rule(const struct memory *memory, struct walk *walk, const u
         return stop(walk, END_UNREADABLE);
     }
     struct restored rbp = restore(walk, RBP, rule->pointer_kinds & 15, rule->frame_pointer_value, cfa);
-    struct restored rbx = restore(walk, RBX, rule->pointer_kinds >> 4, rule->base_pointer_value, cfa);
+    struct restored rbx = restore(walk, RBX, rule->pointer_kinds >> 4, rule->spare_value, cfa);
     return return_to(walk, return_address, cfa, rbp, rbx);
 }
 

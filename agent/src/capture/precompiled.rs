@@ -49,10 +49,11 @@ fn rule(frame: FrameRule) -> Rule {
         CfaBase::Rsp => RSP,
         CfaBase::Rbp => RBP,
     };
+    let saved = |at: Option<i16>| at.map_or(Saved::Unchanged, |at| Saved::AtCfa(at.into()));
     Rule::Frame {
         cfa: Cfa::Offset(base, frame.offset),
         return_address: Saved::AtCfa(-8),
-        frame_pointer: frame.rbp.map_or(Saved::Unchanged, Saved::AtCfa),
-        base_pointer: frame.rbx.map_or(Saved::Unchanged, Saved::AtCfa),
+        frame_pointer: saved(frame.rbp),
+        spare: saved(frame.rbx),
     }
 }

@@ -1,10 +1,9 @@
 //! How much of a binary its own unwind tables describe.
 
-use std::ops::Range;
-
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 use object::{Architecture, Object, ObjectSection, ObjectSegment};
 
+use super::Machine;
+use super::cfi::Frames;
 use crate::Binary;
 use crate::binary::Elf;
 
@@ -35,7 +34,8 @@ impl Coverage {
             code_bytes: code.len() as u64,
             ..Self::default()
         };
-        let mut functions = described(&elf);
+        let frames = Machine::of(&elf).and_then(|machine| Frames::of(&elf, machine));
+        let mut functions = frames.map(|it| it.functions()).unwrap_or_default();
         functions.sort_by_key(|function| function.start);
         functions.push(u64::MAX..u64::MAX);
         let mut covered = 0;
@@ -75,23 +75,6 @@ fn code<'a>(elf: &Elf<'a>) -> Option<(u64, &'a [u8])> {
     }
     let segment = elf.segments().find(|it| it.permissions().executable())?;
     Some((segment.address(), segment.data().ok()?))
-}
-
-fn described(elf: &Elf<'_>) -> Vec<Range<u64>> {
-    let Some(found) = elf.section_by_name(".eh_frame") else {
-        return Vec::new();
-    };
-    let section = EhFrame::new(found.data().unwrap_or_default(), LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(found.address());
-    let (mut entries, mut functions) = (section.entries(&bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
-        {
-            functions.push(function.initial_address()..function.end_address());
-        }
-    }
-    functions
 }
 
 /// How often `code` copies the stack pointer into the frame pointer.

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection};
 
-use super::x86_64::{plain, pushed};
 use super::{Cfa, Register, Rule, Saved};
 use crate::Binary;
 use crate::binary::Elf;
@@ -20,7 +19,7 @@ const RBP_PUSHED: Rule = Rule::Frame {
     cfa: Cfa::Offset(Register(7), 16),
     return_address: Saved::AtCfa(-8),
     frame_pointer: Saved::AtCfa(-16),
-    base_pointer: Saved::Unchanged,
+    spare: Saved::Unchanged,
 };
 
 /// File offsets and their rules. They apply only where `.eh_frame` says nothing.
@@ -85,4 +84,17 @@ fn gcc_destructor_frame(binary: &Binary, address: u64) -> Option<(u64, u64)> {
     // The end of mov byte [rip + n], 1; pop rbp; ret
     let pop = 1 + code.windows(3).position(|bytes| bytes == [1, 0x5d, 0xc3])?;
     (pop > start + 9).then_some((start as u64 + 9, pop as u64))
+}
+
+const fn pushed(bytes: i32) -> Rule {
+    plain(Cfa::Offset(Register(7), 8 + bytes))
+}
+
+const fn plain(cfa: Cfa) -> Rule {
+    Rule::Frame {
+        cfa,
+        return_address: Saved::AtCfa(-8),
+        frame_pointer: Saved::Unchanged,
+        spare: Saved::Unchanged,
+    }
 }

@@ -1,56 +1,49 @@
 //! One row of DWARF call frame information to one rule.
 
 use gimli::{
-    CfaRule, EhFrame, Encoding, Format, Operation, RegisterRule, UnwindExpression, UnwindTableRow,
-    X86_64,
+    CfaRule, Encoding, Format, Operation, RegisterRule, UnwindExpression, UnwindTableRow, X86_64,
 };
 
-use super::{Cfa, Reader, Register, Rule, Saved};
+use super::cfi::{Reader, Section};
+use super::{Cfa, Machine, Register, Rule, Saved};
 
-type Section<'a> = EhFrame<Reader<'a>>;
-
-const SP: Register = Register(X86_64::RSP.0 as u8);
-
-/// The frame of a function that has pushed `bytes` and has saved no register.
-pub(super) const fn pushed(bytes: i32) -> Rule {
-    plain(Cfa::Offset(SP, 8 + bytes))
-}
-
-pub(super) const fn plain(cfa: Cfa) -> Rule {
-    Rule::Frame {
-        cfa,
-        return_address: Saved::AtCfa(-8),
-        frame_pointer: Saved::Unchanged,
-        base_pointer: Saved::Unchanged,
-    }
-}
-
-pub(super) fn rule(row: &UnwindTableRow<usize>, section: &Section<'_>) -> Rule {
-    if row.register(X86_64::RA) == Some(RegisterRule::Undefined) {
+/// `returns_by` is the register that the row's function names for its return address.
+pub(super) fn rule(
+    row: &UnwindTableRow<usize>,
+    returns_by: gimli::Register,
+    section: &Section<'_>,
+    machine: Machine,
+) -> Rule {
+    if row.register(returns_by) == Some(RegisterRule::Undefined) {
         return Rule::Root;
     }
-    let saved = |register| saved(row.register(register), section).unwrap_or(Saved::Lost);
-    match (cfa(row.cfa(), section), saved(X86_64::RA)) {
-        (None, _) | (_, Saved::Unchanged | Saved::Lost) => Rule::Unsupported,
-        (Some(cfa), return_address) => Rule::Frame {
+    let saved = |register| saved(row.register(register), section, machine).unwrap_or(Saved::Lost);
+    let return_address = match saved(returns_by) {
+        Saved::Unchanged => machine.general(returns_by).map(Saved::InRegister),
+        Saved::Lost => None,
+        elsewhere => Some(elsewhere),
+    };
+    let dwarf = |Register(number)| gimli::Register(number.into());
+    match (cfa(row.cfa(), section, machine), return_address) {
+        (Some(cfa), Some(return_address)) => Rule::Frame {
             cfa,
             return_address,
-            frame_pointer: saved(X86_64::RBP),
-            base_pointer: saved(X86_64::RBX),
+            frame_pointer: saved(dwarf(machine.frame_pointer())),
+            spare: saved(dwarf(machine.spare())),
         },
+        _ => Rule::Unsupported,
     }
 }
 
-fn general(register: gimli::Register) -> Option<Register> {
-    (register.0 < 16).then_some(Register(register.0 as u8))
-}
-
-fn cfa(rule: &CfaRule<usize>, section: &Section<'_>) -> Option<Cfa> {
+fn cfa(rule: &CfaRule<usize>, section: &Section<'_>, machine: Machine) -> Option<Cfa> {
     use Operation::{And, Deref, Ge, Plus, PlusConstant, RegisterOffset, Shl, UnsignedConstant};
 
     let expression = match rule {
         &CfaRule::RegisterAndOffset { register, offset } => {
-            return Some(Cfa::Offset(general(register)?, offset.try_into().ok()?));
+            return Some(Cfa::Offset(
+                machine.general(register)?,
+                offset.try_into().ok()?,
+            ));
         }
         CfaRule::Expression(expression) => operations(expression, section)?,
     };
@@ -68,7 +61,7 @@ fn cfa(rule: &CfaRule<usize>, section: &Section<'_>) -> Option<Cfa> {
                 _ => return None,
             };
             Some(Cfa::Saved(
-                general(register)?,
+                machine.general(register)?,
                 offset.try_into().ok()?,
                 addend,
             ))
@@ -91,24 +84,28 @@ fn cfa(rule: &CfaRule<usize>, section: &Section<'_>) -> Option<Cfa> {
             UnsignedConstant { value: 3 },
             Shl,
             Plus,
-        ] => Some(Cfa::Plt(threshold.try_into().ok()?)),
+        ] if machine == Machine::X86_64 => Some(Cfa::Plt(threshold.try_into().ok()?)),
         _ => None,
     }
 }
 
-fn saved(rule: Option<RegisterRule<usize>>, section: &Section<'_>) -> Option<Saved> {
+fn saved(
+    rule: Option<RegisterRule<usize>>,
+    section: &Section<'_>,
+    machine: Machine,
+) -> Option<Saved> {
     match rule.unwrap_or(RegisterRule::SameValue) {
         RegisterRule::SameValue => Some(Saved::Unchanged),
         RegisterRule::Offset(offset) => offset.try_into().ok().map(Saved::AtCfa),
-        RegisterRule::Register(other) => general(other).map(Saved::InRegister),
+        RegisterRule::Register(other) => machine.general(other).map(Saved::InRegister),
         RegisterRule::Expression(expression) => match operations(&expression, section)?[..] {
             [
                 Operation::RegisterOffset {
-                    register: X86_64::RBP,
-                    offset,
-                    ..
+                    register, offset, ..
                 },
-            ] => offset.try_into().ok().map(Saved::AtFramePointer),
+            ] if machine.general(register) == Some(machine.frame_pointer()) => {
+                offset.try_into().ok().map(Saved::AtFramePointer)
+            }
             _ => None,
         },
         _ => None,
