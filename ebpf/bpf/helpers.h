@@ -31,6 +31,15 @@ static void *(*const bpf_get_current_task_btf)(void) = (void *)158;
 static void *(*const bpf_task_pt_regs)(void *task) = (void *)175;
 static long (*const bpf_loop)(u32 times, void *callback, void *context, u64 flags) = (void *)181;
 
+// The system call that a thread is in, if its number is not negative.
+struct system_call {
+    s64 number;
+    u64 first_argument;
+    u64 second_argument;
+    u64 result;
+};
+enum { NO_CALL = -1, CLONE_VM = 0x100 };
+
 enum { LOOP_ON = 0, LOOP_DONE = 1 };
 
 INLINE void *only_element(void *map)

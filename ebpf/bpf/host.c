@@ -35,7 +35,7 @@ INLINE bool process_bytes(const struct memory *memory, u64 address, void *to, u3
     for (u64 turn = 0; turn < (times) && !callback(turn, context);)                                                    \
     turn++
 
-#include "dotnet/jit_rule.h"
+#include "managed.h"
 
 // Writes at most `room` frames and returns how many.
 u32 awaitscope_walk(const struct memory *memory, u32 list, u32 count, struct walk *walk, u64 *frames, u32 room)

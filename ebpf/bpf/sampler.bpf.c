@@ -32,7 +32,7 @@ INLINE void start_sample(struct scratch *state, struct process *process, struct 
 
 INLINE void add_kernel_stack(struct sample *sample, struct saved_registers *interrupted)
 {
-    if (interrupted->cs & 3)
+    if (is_user_mode(interrupted))
         return;
     long bytes = bpf_get_stack(interrupted, sample->words, MAX_KERNEL_FRAMES * sizeof(u64), 0);
     sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;

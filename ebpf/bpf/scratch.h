@@ -35,7 +35,7 @@ INLINE bool process_bytes(const struct memory *memory, u64 address, void *to, u3
 
 #define REPEAT(times, callback, context) bpf_loop(times, callback, context, 0)
 
-#include "dotnet/jit_rule.h"
+#include "managed.h"
 
 enum { FRAME_IS_NATIVE = 1 };
 

@@ -5,7 +5,7 @@
 #include "scratch.h"
 #include "task.h"
 
-enum { MAX_COPIED_PAGES = 64, RED_ZONE = 128 };
+enum { MAX_COPIED_PAGES = 64 };
 
 // Copies take at most half of the buffer, so that they never crowd out samples.
 INLINE bool room_for_copies(void)
@@ -42,7 +42,7 @@ INLINE u64 stack_end(struct task_struct *task, u64 sp)
     const u64 near = 8 << 20;
     struct mm_struct *mm = KERNEL_FIELD(task, mm);
     u64 of_main_thread = KERNEL_FIELD(mm, start_stack) + 8;
-    u64 thread_data = KERNEL_FIELD(task, thread.fsbase);
+    u64 thread_data = KERNEL_FIELD(task, THREAD_POINTER);
     return of_main_thread - sp < near ? of_main_thread : thread_data - sp < near ? thread_data : 0;
 }
 
@@ -55,8 +55,9 @@ INLINE bool hand_over_walk(struct run *run, struct task_struct *task)
         return false;
     // Their values lie in the frames that are done, which are not copied.
     u64 unused;
-    read_register(&run->memory, walk, RBP, &unused);
-    read_register(&run->memory, walk, RBX, &unused);
+    read_register(&run->memory, walk, FP, &unused);
+    read_register(&run->memory, walk, SPARE, &unused);
+    read_register(&run->memory, walk, LINK, &unused);
 
     struct walk_message *message = bpf_ringbuf_reserve(&messages, sizeof(*message), 0);
     if (!message)
@@ -66,8 +67,8 @@ INLINE bool hand_over_walk(struct run *run, struct task_struct *task)
     message->walk = *walk;
     bpf_ringbuf_submit(message, RINGBUF_NO_WAKEUP);
 
-    state->cursor = (walk->registers[RSP] - RED_ZONE) & ~(u64)(PAGE_BYTES - 1);
-    state->cursor_end = stack_end(task, walk->registers[RSP]);
+    state->cursor = (walk->registers[SP] - RED_ZONE) & ~(u64)(PAGE_BYTES - 1);
+    state->cursor_end = stack_end(task, walk->registers[SP]);
     bpf_loop(MAX_COPIED_PAGES, copy_one_page, run, 0);
     return true;
 }

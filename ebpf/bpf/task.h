@@ -3,6 +3,7 @@
 #pragma once
 
 #include "helpers.h"
+#include "kernel.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct ns_common {
@@ -21,9 +22,6 @@ struct pid {
 };
 struct mm_struct {
     unsigned long start_stack;
-};
-struct thread_struct {
-    unsigned long fsbase;
 };
 struct task_struct {
     u32 flags;

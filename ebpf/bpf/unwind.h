@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Steps from a frame to its caller on x86_64. Compiles for BPF and for the host.
+// Steps from a frame to its caller. Compiles for BPF and for the host.
 //
 // The file that includes this defines what tables.h asks for, and
 //     bool stack_word(const struct memory *, u64 address, u64 *word)
+//     bool process_bytes(const struct memory *, u64 address, void *to, u32 size)
 #pragma once
 
+#include "frames.h"
 #include "tables.h"
 #include "walk.h"
 
 #define BIT(number) (1u << (number))
-enum { ALL_REGISTERS = 0xffff, LOWEST_CODE = 0x1000, ADDRESS_BITS = 56 };
-// Where a signal frame has the interrupted registers, and the place of rip among them.
-enum { SIGNAL_REGISTERS_OFFSET = 40, SIGNAL_PC = 16 };
+enum { LOWEST_CODE = 0x1000, ADDRESS_BITS = 56 };
 
 // A register of the caller, before it replaces the callee's.
 struct restored {
     u64 value;
-    u16 known;
-    u16 indirect;
+    u32 known;
+    u32 indirect;
 };
 
 INLINE bool stop(struct walk *walk, enum end end)
@@ -44,7 +44,7 @@ INLINE bool read_register(const struct memory *memory, struct walk *walk, u32 nu
 INLINE bool find_cfa(const struct memory *memory, struct walk *walk, const union rule *rule, u64 *cfa)
 {
     if (rule->kind == RULE_CFA_PLT) {
-        *cfa = walk->registers[RSP] + ((s32)(walk->pc & 15) >= rule->cfa_offset ? 16 : 8);
+        *cfa = walk->registers[SP] + ((s32)(walk->pc & 15) >= rule->cfa_offset ? 16 : 8);
         return true;
     }
     if (!read_register(memory, walk, rule->cfa_register, cfa))
@@ -62,33 +62,60 @@ INLINE struct restored restore(const struct walk *walk, u32 number, u32 kind, s3
 {
     if (kind == SAVED_AT_CFA)
         return (struct restored){cfa + (s64)value, 1, 1};
-    // A rule that uses rbp this way has also read it, to find the cfa.
+    // A rule that uses the frame pointer this way has also read it, to find the cfa.
     if (kind == SAVED_AT_FRAME_POINTER)
-        return (struct restored){walk->registers[RBP] + (s64)value, (walk->known & ~walk->indirect) >> RBP & 1, 1};
+        return (struct restored){walk->registers[FP] + (s64)value, (walk->known & ~walk->indirect) >> FP & 1, 1};
     u32 source = kind == SAVED_IN_REGISTER ? (u32)value : number;
     OPAQUE(source);
     source &= REGISTERS - 1;
-    u16 known = kind == SAVED_LOST ? 0 : walk->known >> source & 1;
+    u32 known = kind == SAVED_LOST ? 0 : walk->known >> source & 1;
     return (struct restored){walk->registers[source], known, walk->indirect >> source & 1};
 }
 
-INLINE bool return_to(struct walk *walk, u64 return_address, u64 cfa, struct restored rbp, struct restored rbx)
+INLINE bool return_to(struct walk *walk, u64 return_address, u64 cfa, struct restored frame, struct restored spare)
 {
-    if (return_address < LOWEST_CODE || return_address >> ADDRESS_BITS || cfa < walk->registers[RSP])
+    return_address &= walk->address_mask;
+    if (return_address < LOWEST_CODE || return_address >> ADDRESS_BITS || cfa < walk->registers[SP])
         return stop(walk, END_BAD_FRAME);
     walk->pc = return_address - 1;
-    walk->registers[RSP] = cfa;
-    walk->registers[RBP] = rbp.value;
-    walk->registers[RBX] = rbx.value;
-    walk->known = BIT(RSP) | rbp.known << RBP | rbx.known << RBX;
-    walk->indirect = rbp.indirect << RBP | rbx.indirect << RBX;
+    walk->registers[SP] = cfa;
+    walk->registers[FP] = frame.value;
+    walk->registers[SPARE] = spare.value;
+    walk->known = BIT(SP) | frame.known << FP | spare.known << SPARE;
+    walk->indirect = frame.indirect << FP | spare.indirect << SPARE;
     walk->flags &= WALK_LASTING;
     return true;
+}
+
+// After a step by frame pointer that did not tell the stack pointer. It can be had from the frame
+// pointer, if the rule says where in its frame the function keeps the record that this points at.
+INLINE bool find_stack_pointer(const struct memory *memory, struct walk *walk, const union rule *rule)
+{
+    bool has_record = rule->kind == RULE_CFA_OFFSET && (rule->pointer_kinds & 15) == SAVED_AT_CFA &&
+                      rule->return_kind == SAVED_AT_CFA && rule->return_value == rule->frame_pointer_value + 8;
+    u64 frame;
+    if (!has_record)
+        return stop(walk, END_LOST_REGISTER);
+    if (!read_register(memory, walk, FP, &frame))
+        return false;
+    u64 sp = frame - (s64)rule->frame_pointer_value - (s64)rule->cfa_offset;
+    if (sp < walk->registers[SP])
+        return stop(walk, END_BAD_FRAME);
+    walk->registers[SP] = sp;
+    walk->known |= BIT(SP);
+    return true;
+}
+
+INLINE bool knows_stack_pointer(const struct walk *walk)
+{
+    return FRAME_RECORD_ENDS_FRAME || walk->known & BIT(SP);
 }
 
 INLINE bool step_by_rule(const struct memory *memory, struct walk *walk, const union rule *rule)
 {
     u64 cfa, return_address;
+    if (!knows_stack_pointer(walk) && rule->cfa_register == SP && !find_stack_pointer(memory, walk, rule))
+        return false;
     if (!find_cfa(memory, walk, rule, &cfa))
         return false;
     if (rule->return_kind == SAVED_IN_REGISTER) {
@@ -99,40 +126,45 @@ INLINE bool step_by_rule(const struct memory *memory, struct walk *walk, const u
     } else if (!stack_word(memory, cfa + (s64)rule->return_value, &return_address)) {
         return stop(walk, END_UNREADABLE);
     }
-    struct restored rbp = restore(walk, RBP, rule->pointer_kinds & 15, rule->frame_pointer_value, cfa);
-    struct restored rbx = restore(walk, RBX, rule->pointer_kinds >> 4, rule->spare_value, cfa);
-    return return_to(walk, return_address, cfa, rbp, rbx);
+    struct restored frame = restore(walk, FP, rule->pointer_kinds & 15, rule->frame_pointer_value, cfa);
+    struct restored spare = restore(walk, SPARE, rule->pointer_kinds >> 4, rule->spare_value, cfa);
+    return return_to(walk, return_address, cfa, frame, spare);
 }
 
 INLINE bool step_by_frame_pointer(const struct memory *memory, struct walk *walk)
 {
     u64 frame, return_address;
-    if (!read_register(memory, walk, RBP, &frame))
+    if (!read_register(memory, walk, FP, &frame))
         return false;
     // Only code that keeps frame pointers ends their chain with 0; elsewhere it is just a number.
     if (frame == 0 && walk->flags & WALK_JUST_GUESSED)
         return stop(walk, END_ROOT);
-    if (frame < walk->registers[RSP] || frame % 8 || !stack_word(memory, frame + 8, &return_address))
+    if (frame < walk->registers[SP] || frame % 8 || !stack_word(memory, frame + 8, &return_address))
         return stop(walk, END_NO_RULE);
-    if (!return_to(walk, return_address, frame + 16, (struct restored){frame, 1, 1}, (struct restored){0}))
-        return false;
-    walk->flags |= WALK_GUESSED | WALK_JUST_GUESSED;
-    return true;
+    return return_to(walk, return_address, frame + 16, (struct restored){frame, 1, 1}, (struct restored){0});
+}
+
+// In its first and last instructions, a function's frame pointer is its caller's, and would skip it.
+INLINE bool guess_rule(const struct memory *memory, const struct walk *walk, union rule *rule)
+{
+    u32 code;
+    bool was_interrupted = walk->known == ALL_REGISTERS && !(walk->flags & WALK_IN_CALL);
+    return was_interrupted && process_bytes(memory, walk->pc, &code, sizeof(code)) && is_outside_frame(code, rule);
 }
 
 INLINE bool step_out_of_signal(const struct memory *memory, struct walk *walk)
 {
-    // The place of each register in the kernel's sigcontext, four bits each, by DWARF number.
-    const u64 places = 0x76543210fa89becdull;
-    u64 saved = walk->registers[RSP] + SIGNAL_REGISTERS_OFFSET;
+    if (!knows_stack_pointer(walk))
+        return stop(walk, END_LOST_REGISTER);
+    u64 saved = walk->registers[SP] + SIGNAL_REGISTERS_OFFSET;
     for (u32 number = 0; number < REGISTERS; number++)
-        walk->registers[number] = saved + 8 * (places >> 4 * number & 15);
+        walk->registers[number] = saved + 8 * place_in_signal_frame(number);
     // The interrupted instruction has not run, so its own address is the one to look up.
     if (!stack_word(memory, saved + 8 * SIGNAL_PC, &walk->pc) ||
-        !stack_word(memory, walk->registers[RSP], &walk->registers[RSP]))
+        !stack_word(memory, walk->registers[SP], &walk->registers[SP]))
         return stop(walk, END_UNREADABLE);
     walk->known = ALL_REGISTERS;
-    walk->indirect = ALL_REGISTERS & ~BIT(RSP);
+    walk->indirect = ALL_REGISTERS & ~BIT(SP);
     walk->flags &= WALK_LASTING;
     return true;
 }
@@ -152,26 +184,20 @@ INLINE bool locate(const struct memory *memory, u32 list, u32 count, struct walk
 // Moves `walk` to the caller, or says in it why not.
 INLINE bool step(const struct memory *memory, struct walk *walk, union rule *rule)
 {
-    // C libraries describe nothing around the clone call, because it returns on two stacks.
-    if (rule->kind == RULE_MISSING && walk->flags & WALK_CLONE_CHILD)
+    // The call returns on two stacks, and a rule can describe only the old one.
+    if (walk->flags & WALK_NEW_STACK || rule->kind == RULE_ROOT)
         return stop(walk, END_ROOT);
-    if (rule->kind == RULE_MISSING && walk->flags & WALK_CLONE_PARENT) {
-        *rule = (union rule){.kind = RULE_CFA_OFFSET,
-                             .cfa_register = RSP,
-                             .cfa_offset = 8,
-                             .return_kind = SAVED_AT_CFA,
-                             .return_value = -8};
-    }
-    switch (rule->kind) {
-    case RULE_MISSING:
-        return step_by_frame_pointer(memory, walk);
-    case RULE_UNSUPPORTED:
+    if (rule->kind == RULE_UNSUPPORTED)
         return stop(walk, END_UNSUPPORTED_RULE);
-    case RULE_ROOT:
-        return stop(walk, END_ROOT);
-    case RULE_SIGNAL:
+    if (rule->kind == RULE_SIGNAL)
         return step_out_of_signal(memory, walk);
-    default:
-        return step_by_rule(memory, walk, rule);
+    bool is_guess = rule->kind == RULE_MISSING;
+    bool has_rule = !is_guess || guess_rule(memory, walk, rule);
+    if (!(has_rule ? step_by_rule(memory, walk, rule) : step_by_frame_pointer(memory, walk)))
+        return false;
+    if (is_guess) {
+        walk->flags |= WALK_GUESSED | WALK_JUST_GUESSED;
+        walk->known &= FRAME_RECORD_ENDS_FRAME ? ALL_REGISTERS : ~BIT(SP);
     }
+    return true;
 }

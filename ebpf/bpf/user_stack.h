@@ -5,24 +5,26 @@
 #include "scratch.h"
 #include "task.h"
 
-// The order of the kernel's pt_regs, which is part of its ABI.
-struct saved_registers {
-    u64 r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi;
-    u64 system_call, rip, cs, flags, rsp, ss;
-};
+// The loader sets it. Where return addresses are signed, it has only the bits below the signature.
+const volatile u64 address_mask = ~0ull;
 
-enum { CALL_CLONE = 56, CALL_EXECVE = 59, CALL_EXECVEAT = 322, CALL_CLONE3 = 435 };
+INLINE bool starts_on_new_stack(struct task_struct *task, const struct system_call *call)
+{
+    const u64 stack_in_arguments = 40;
+    if (call->result != 0 || (call->number != CALL_CLONE && call->number != CALL_CLONE3))
+        return false;
+    u64 stack = call->second_argument;
+    if (call->number == CALL_CLONE3)
+        read_user_word(call->first_argument + stack_in_arguments, &stack);
+    // The arguments of a thread are on its creator's stack, and may be gone.
+    return stack != 0 || KERNEL_FIELD(task, pid) != KERNEL_FIELD(task, tgid);
+}
 
 INLINE void start_walk(struct walk *walk, struct task_struct *task)
 {
-    struct saved_registers at;
-    bpf_probe_read_kernel(&at, sizeof(at), bpf_task_pt_regs(task));
-    u64 *to = walk->registers;
-    to[RAX] = at.rax, to[RDX] = at.rdx, to[RCX] = at.rcx, to[RBX] = at.rbx;
-    to[RSI] = at.rsi, to[RDI] = at.rdi, to[RBP] = at.rbp, to[RSP] = at.rsp;
-    to[R8] = at.r8, to[R9] = at.r9, to[R10] = at.r10, to[R11] = at.r11;
-    to[R12] = at.r12, to[R13] = at.r13, to[R14] = at.r14, to[R15] = at.r15;
-    walk->pc = at.rip;
+    struct system_call call;
+    load_registers(walk, bpf_task_pt_regs(task), &call);
+    walk->address_mask = address_mask;
     walk->known = ALL_REGISTERS;
     walk->indirect = 0;
     walk->flags = 0;
@@ -30,16 +32,15 @@ INLINE void start_walk(struct walk *walk, struct task_struct *task)
 
     if (KERNEL_FIELD(task, flags) & TASK_EXITING) {
         walk->end = END_EXITING;
-    } else if (at.rsp == 0) {
+    } else if (walk->registers[SP] == 0) {
         walk->end = END_KERNEL_WORKER;
-    } else if (at.system_call == CALL_EXECVE || at.system_call == CALL_EXECVEAT) {
+    } else if (call.number == CALL_EXECVE || call.number == CALL_EXECVEAT) {
         // The registers may be the old program's and the memory the new one's.
         walk->end = END_EXECUTING;
-    } else if ((s64)at.system_call >= 0 && at.rcx == at.rip) {
-        // rip is a return address, and can be the end of its function.
+    } else if (call.number >= 0) {
+        // It is a return address, and can be the end of its function.
         walk->pc -= 1;
-        if (at.system_call == CALL_CLONE || at.system_call == CALL_CLONE3)
-            walk->flags = at.rax == 0 ? WALK_CLONE_CHILD : WALK_CLONE_PARENT;
+        walk->flags = starts_on_new_stack(task, &call) ? WALK_IN_CALL | WALK_NEW_STACK : WALK_IN_CALL;
     }
 }
 
@@ -72,7 +73,7 @@ static long walk_one_frame(u64 index, struct run *run)
         describe_managed_frame();
     bool is_native = state->mapping.kind == MAPPING_NATIVE && state->rule.kind != RULE_MISSING;
     OPAQUE(index);
-    state->frame_bottoms[index & (MAX_FRAMES - 1)] = state->walk.registers[RSP] | is_native;
+    state->frame_bottoms[index & (MAX_FRAMES - 1)] = state->walk.registers[SP] | is_native;
     return step(&run->memory, &state->walk, &state->rule) ? LOOP_ON : LOOP_DONE;
 }
 

@@ -2,12 +2,10 @@
 // The state of a stack walk. src/abi.rs mirrors it.
 #pragma once
 
+#include "registers.h"
 #include "types.h"
 
 enum { MAX_FRAMES = 1024 };
-
-// DWARF's numbers.
-enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15, REGISTERS };
 
 // Why a walk ended.
 enum end {
@@ -29,8 +27,8 @@ enum end {
 enum walk_flag {
     WALK_GUESSED = 1,      // some step followed a frame pointer
     WALK_JUST_GUESSED = 2, // the last one did
-    WALK_CLONE_PARENT = 4, // the frame is inside a clone call, on the old stack
-    WALK_CLONE_CHILD = 8,  // or on the new one
+    WALK_IN_CALL = 4,      // the frame is inside a system call
+    WALK_NEW_STACK = 8,    // that call has just made the thread, with a stack of its own
     WALK_FROM_STUB = 16,   // the first frame is one of .NET's stubs
     WALK_LASTING = WALK_GUESSED | WALK_FROM_STUB,
 };
@@ -39,10 +37,13 @@ struct walk {
     // Inside an instruction: one byte before a return address.
     u64 pc;
     u64 registers[REGISTERS];
-    // A bit for each register whose value is known.
-    u16 known;
+    // The bits of a return address that are not its signature.
+    u64 address_mask;
+    // A bit for each register whose value is known. An unknown stack pointer is still a lower bound.
+    u32 known;
     // A bit for each register that holds the address of its value, which is read only when needed.
-    u16 indirect;
+    u32 indirect;
     u16 flags;
     u16 end;
+    u32 padding;
 };

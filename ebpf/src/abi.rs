@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::machine::REGISTERS;
+
 pub const POOL_WORDS: u32 = 1 << 22;
 pub const MAX_FRAMES: usize = 1024;
 pub const PAGE_BYTES: usize = 4096;
@@ -85,9 +87,11 @@ pub struct SampleHeader {
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
 pub struct Walk {
     pub pc: u64,
-    pub registers: [u64; 16],
-    pub known: u16,
-    pub indirect: u16,
+    pub registers: [u64; REGISTERS],
+    pub address_mask: u64,
+    pub known: u32,
+    pub indirect: u32,
     pub flags: u16,
     pub end: u16,
+    pub padding: u32,
 }

@@ -4,6 +4,7 @@
 use std::ffi::c_void;
 
 use crate::abi::{MAX_FRAMES, WALK_FROM_STUB, WALK_GUESSED, Walk};
+use crate::machine::{REGISTERS, address_mask};
 use crate::{End, MappingList, Pid, Pool};
 
 /// A walk that stopped at code without a table, and the stack memory that it needs to go on.
@@ -82,14 +83,16 @@ unsafe extern "C" fn process_bytes(
 
 impl UnfinishedWalk {
     /// A walk from the instruction at `pc`. The registers are in the order of their DWARF numbers.
-    pub fn at(pc: u64, registers: [u64; 16]) -> Self {
+    pub fn at(pc: u64, registers: [u64; REGISTERS]) -> Self {
         Self::new(Walk {
             pc,
             registers,
-            known: u16::MAX,
+            address_mask: address_mask(),
+            known: u32::MAX >> (32 - REGISTERS),
             indirect: 0,
             flags: 0,
             end: 0,
+            padding: 0,
         })
     }
 

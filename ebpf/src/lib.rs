@@ -4,7 +4,7 @@
 //! mappings in the [`Pool`], and [`publish`](Sampler::publish)es them. A walk that meets code without
 //! a table comes with a copy of the stack, and [`Sample::finish`] goes on from there by the same rules.
 //!
-//! Needs Linux 5.17 or later with BTF, on x86_64.
+//! Needs Linux 5.17 or later with BTF, on x86_64 or aarch64.
 
 mod abi;
 mod attach;
@@ -15,6 +15,7 @@ mod error;
 mod event;
 mod feature;
 mod host_walk;
+mod machine;
 mod messages;
 mod pool;
 pub mod preflight;
@@ -31,10 +32,8 @@ pub use error::SamplerError;
 pub use event::Event;
 pub use feature::Feature;
 pub use host_walk::UnfinishedWalk;
+pub use machine::{OBJECT, REGISTERS};
 pub use pool::{CodeMapping, MappingList, Pool, Rules, Table};
 pub use sample::{End, Evidence, Image, Pid, Sample};
 pub use sampler::{Description, Options, RingLocation, Sampler, Watch};
 pub use sideband::{Change, FileId, MappedFile, Notice};
-
-/// The compiled BPF programs.
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../obj/sampler.x86_64.o");

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::abi::{self, Counters};
 use crate::attach::{attach_to_timers, follow_forks, map_pool};
+use crate::machine::{OBJECT, address_mask};
 use crate::messages::Assembler;
 use crate::timers::{Timers, online_cpus};
 use crate::{DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, now, preflight};
@@ -100,8 +101,9 @@ impl Sampler {
             .next_power_of_two();
         let mut programs = EbpfLoader::new()
             .override_global("agent_namespace", &namespace, true)
+            .override_global("address_mask", &address_mask(), true)
             .map_max_entries("messages", buffer_bytes as u32)
-            .load(crate::OBJECT)
+            .load(OBJECT)
             .map_err(SamplerError::at("create BPF maps"))?;
         follow_forks(&mut programs).map_err(SamplerError::at("attach to forks"))?;
         let timers = attach_to_timers(&mut programs, &cpus, options.frequency)?;

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::hint::black_box;
 
-use awaitscope_ebpf::{CodeMapping, End, Pid, Pool, Rules, UnfinishedWalk};
+use awaitscope_ebpf::{CodeMapping, End, Pid, Pool, REGISTERS, Rules, UnfinishedWalk};
 use awaitscope_symbolizer::Binary;
 use awaitscope_symbolizer::unwind::UnwindTable;
 
 const DEPTH: usize = 50;
+const SP: usize = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
 
 /// Start, end, file offset and path of the regions whose line has `wanted` in it.
 fn regions(wanted: &str) -> Vec<(u64, u64, u64, String)> {
@@ -35,13 +36,20 @@ fn capture(depth: usize) -> UnfinishedWalk {
         return black_box(capture(depth - 1));
     }
     let pc: u64;
-    let mut registers = [0; 16];
+    let mut registers = [0; REGISTERS];
     // SAFETY: it only reads registers.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("adr x30, .", "mov x9, x29", "mov x10, sp",
+            out("x30") pc, out("x9") registers[29], out("x10") registers[SP]);
+    }
+    // SAFETY: it only reads registers.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::asm!("lea rax, [rip]", "mov rcx, rbp", "mov rdx, rsp",
-            out("rax") pc, out("rcx") registers[6], out("rdx") registers[7]);
+            out("rax") pc, out("rcx") registers[6], out("rdx") registers[SP]);
     }
-    let sp = registers[7];
+    let sp = registers[SP];
     let stack = regions(" rw-p ")
         .into_iter()
         .find(|region| (region.0..region.1).contains(&sp));
@@ -120,7 +128,7 @@ fn the_vsyscall_page_hides_no_mapping() {
         rules: Rules::NotReady,
     };
     let list = pool.add_mappings([0x7f00_0000_0000, 0xffff_ffff_ff60_0000].map(page));
-    let mut walk = UnfinishedWalk::at(0x7f00_0000_0010, [0; 16]);
+    let mut walk = UnfinishedWalk::at(0x7f00_0000_0010, [0; REGISTERS]);
     let end = walk.resume(Pid(std::process::id()), &pool, &list, &mut Vec::new());
     assert_eq!(end, End::NoTable);
 }

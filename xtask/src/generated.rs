@@ -8,58 +8,68 @@ use crate::setup;
 use crate::shell::{command, line, run, target, workspace};
 
 pub struct Generated {
-    path: &'static str,
+    paths: &'static [&'static str],
     chore: &'static str,
-    /// Writes a file of the same name into a folder.
+    /// Writes files of the same names into a folder.
     build: fn(&Path) -> Result<()>,
 }
 
 pub const EBPF: Generated = Generated {
-    path: "ebpf/obj/sampler.x86_64.o",
+    paths: &["ebpf/obj/sampler.x86_64.o", "ebpf/obj/sampler.aarch64.o"],
     chore: "build-ebpf",
     build: build_ebpf,
 };
 
 pub const BRIDGE: Generated = Generated {
-    path: "dotnet/bridge/Awaitscope.Bridge.dll",
+    paths: &["dotnet/bridge/Awaitscope.Bridge.dll"],
     chore: "build-bridge",
     build: build_bridge,
 };
 
 impl Generated {
     pub fn rebuild(&self) -> Result<()> {
-        Ok(std::fs::write(workspace().join(self.path), self.fresh()?)?)
-    }
-
-    pub fn check(&self) -> Result<()> {
-        let Self { path, chore, .. } = self;
-        let same = std::fs::read(workspace().join(path))? == self.fresh()?;
-        ensure!(
-            same,
-            "{path} is not what its sources give; run cargo xtask {chore}"
-        );
+        for (path, bytes) in self.fresh()? {
+            std::fs::write(workspace().join(path), bytes)?;
+        }
         Ok(())
     }
 
-    fn fresh(&self) -> Result<Vec<u8>> {
+    pub fn check(&self) -> Result<()> {
+        for (path, bytes) in self.fresh()? {
+            ensure!(
+                std::fs::read(workspace().join(path))? == bytes,
+                "{path} is not what its sources give; run cargo xtask {}",
+                self.chore
+            );
+        }
+        Ok(())
+    }
+
+    fn fresh(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
         let folder = target()?.join("generated");
         std::fs::create_dir_all(&folder)?;
         (self.build)(&folder)?;
-        let name = self.path.rsplit('/').next().unwrap_or_default();
-        Ok(std::fs::read(folder.join(name))?)
+        let read = |&path: &&'static str| {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            Ok((path, std::fs::read(folder.join(name))?))
+        };
+        self.paths.iter().map(read).collect()
     }
 }
 
 fn build_ebpf(folder: &Path) -> Result<()> {
     setup::packages(&setup::BPF_COMPILER)?;
-    let object = folder.join("sampler.x86_64.o");
-    // -g gives BTF. The DWARF that comes with it is stripped, and no path of this machine is left.
-    let mut clang = line(
-        "clang-19 -target bpfel -mcpu=v3 -O2 -g -std=gnu17 -nostdinc -Wall -Wextra -Werror
-         -fdebug-compilation-dir=. -c bpf/sampler.bpf.c -o",
-    );
-    run(clang.arg(&object).current_dir(workspace().join("ebpf")))?;
-    run(line("llvm-strip-19 -g").arg(&object))
+    for architecture in ["x86_64", "aarch64"] {
+        let object = folder.join(format!("sampler.{architecture}.o"));
+        // -g gives BTF. The DWARF that comes with it is stripped, and no path of this machine is left.
+        let mut clang = line(&format!(
+            "clang-19 -target bpfel -mcpu=v3 -O2 -g -std=gnu17 -nostdinc -Wall -Wextra -Werror
+             -fdebug-compilation-dir=. -Ibpf/{architecture} -c bpf/sampler.bpf.c -o"
+        ));
+        run(clang.arg(&object).current_dir(workspace().join("ebpf")))?;
+        run(line("llvm-strip-19 -g").arg(&object))?;
+    }
+    Ok(())
 }
 
 fn build_bridge(folder: &Path) -> Result<()> {

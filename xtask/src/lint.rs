@@ -12,7 +12,7 @@ pub fn run_all() -> Result<()> {
     announce("Linting C and shell");
     run(line("clang-format-19 --dry-run --Werror").args(files(&["*.c", "*.h", "*.cpp", "*.hpp"])?))?;
     run(&mut line(
-        "cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c",
+        "cc -fsyntax-only -Wall -Wextra -Werror -Iebpf/bpf/x86_64 ebpf/bpf/host.c",
     ))?;
     run(line("shellcheck .ci/run").args(files(&["*.sh"])?))?;
 

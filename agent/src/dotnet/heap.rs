@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use awaitscope_dotnet::assembly::{Assembly, Deployment};
 use awaitscope_dotnet::code::{CodeMap, ModuleId};
 use awaitscope_dotnet::heap::{Heap, HeapSample, Joined, LayoutError, Lesson, Runtime, Target};
@@ -121,6 +121,10 @@ impl HeapReader {
         let Subject {
             pid, root, code, ..
         } = subject;
+        ensure!(
+            cfg!(target_arch = "x86_64"),
+            "tasks are read from the heap on x86_64 only; on aarch64 they need .NET 11"
+        );
         let is_core =
             |path: &str| path.trim_end_matches(".dll").rsplit('/').next() == Some(CORE_LIBRARY);
         let Some(core_library) = code.modules().find(|module| is_core(&module.path)) else {
