@@ -38,7 +38,7 @@ struct system_call {
     u64 second_argument;
     u64 result;
 };
-enum { NO_CALL = -1, CLONE_VM = 0x100 };
+enum { NO_CALL = -1 };
 
 enum { LOOP_ON = 0, LOOP_DONE = 1 };
 

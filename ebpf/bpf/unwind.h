@@ -62,9 +62,11 @@ INLINE struct restored restore(const struct walk *walk, u32 number, u32 kind, s3
 {
     if (kind == SAVED_AT_CFA)
         return (struct restored){cfa + (s64)value, 1, 1};
-    // A rule that uses the frame pointer this way has also read it, to find the cfa.
-    if (kind == SAVED_AT_FRAME_POINTER)
-        return (struct restored){walk->registers[FP] + (s64)value, (walk->known & ~walk->indirect) >> FP & 1, 1};
+    // GCC leaves such a rule in force after the frame is gone and the registers are the caller's again.
+    u64 frame = walk->registers[FP], sp = walk->registers[SP];
+    bool has_frame = (walk->known & ~walk->indirect) >> FP & 1;
+    if (kind == SAVED_AT_FRAME_POINTER && !(has_frame && frame - sp >= cfa - sp))
+        return (struct restored){frame + (s64)value, has_frame, 1};
     u32 source = kind == SAVED_IN_REGISTER ? (u32)value : number;
     OPAQUE(source);
     source &= REGISTERS - 1;

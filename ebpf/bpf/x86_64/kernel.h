@@ -6,6 +6,7 @@
 #include "../walk.h"
 
 enum { CALL_CLONE = 56, CALL_EXECVE = 59, CALL_EXECVEAT = 322, CALL_CLONE3 = 435 };
+enum { CLONE_VM = 0x100, LONGEST_CHECK_OF_RESULT = 8 };
 
 // The order of the kernel's pt_regs, which is part of its ABI.
 struct saved_registers {
@@ -24,6 +25,17 @@ INLINE bool is_user_mode(const struct saved_registers *interrupted)
     return interrupted->cs & 3;
 }
 
+// Which of the clone calls, if any, has just returned to the address in rcx.
+INLINE s64 clone_that_ended(const struct saved_registers *at)
+{
+    // mov eax, CALL_CLONE3; syscall
+    const u64 asks_for_clone3 = 0x050full << 40 | CALL_CLONE3 << 8 | 0xb8;
+    u64 before;
+    if (at->rsi == at->rsp && at->rdi >> 32 == 0 && at->rdi & CLONE_VM)
+        return CALL_CLONE;
+    return read_user_word(at->rcx - sizeof(before), &before) && before >> 8 == asks_for_clone3 ? CALL_CLONE3 : NO_CALL;
+}
+
 INLINE void load_registers(struct walk *walk, const struct saved_registers *saved, struct system_call *call)
 {
     struct saved_registers at;
@@ -40,8 +52,7 @@ INLINE void load_registers(struct walk *walk, const struct saved_registers *save
     bool stands_after_call = at.rcx == at.rip;
     if (!stands_after_call && call->number != CALL_EXECVE && call->number != CALL_EXECVEAT)
         call->number = NO_CALL;
-    // An interrupt right after a call leaves no number. Only clone makes an argument the stack.
-    if (stands_after_call && call->number < 0 && at.rsi == at.rsp && at.rax == 0 && at.rdi & CLONE_VM &&
-        at.rdi >> 32 == 0)
-        call->number = CALL_CLONE;
+    // An interrupt just after a call leaves no number.
+    if (call->number < 0 && at.rax == 0 && at.rip - at.rcx < LONGEST_CHECK_OF_RESULT)
+        call->number = clone_that_ended(&at);
 }
