@@ -4,8 +4,12 @@
 
 #define KEEP __attribute__((noipa))
 
+#ifndef BURN_LINKAGE
+#define BURN_LINKAGE static
+#endif
+
 // Uses this much of the thread's CPU time, however busy the machine is.
-static KEEP void burn(long milliseconds)
+BURN_LINKAGE KEEP void burn(long milliseconds)
 {
     struct timespec start, now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);

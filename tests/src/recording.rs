@@ -128,8 +128,17 @@ impl Recording {
 
     /// Judges each stack that has the frame `leaf`.
     pub fn score(&self, leaf: &str, is_right: impl Fn(&Stack) -> bool) -> Score {
+        self.score_where(|stack| stack.has(leaf), is_right)
+    }
+
+    /// Judges each stack that `wanted` accepts.
+    pub fn score_where(
+        &self,
+        wanted: impl Fn(&Stack) -> bool,
+        is_right: impl Fn(&Stack) -> bool,
+    ) -> Score {
         let mut score = Score::default();
-        for stack in self.stacks.iter().filter(|stack| stack.has(leaf)) {
+        for stack in self.stacks.iter().filter(|stack| wanted(stack)) {
             if stack.admits_loss() {
                 score.unknown += stack.count;
             } else if is_right(stack) {

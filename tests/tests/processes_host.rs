@@ -23,6 +23,7 @@ fn record_without_growth(
     [early, late]: [u32; 2],
 ) -> Verdict {
     let _turn = turn();
+    let new_programs = u64::from(late) * work.matches("copy ").count() as u64;
     let lots =
         [early, late].map(|count| format!("repeat {count} {{ start {{ {work} }} }} reap wait"));
     let (recorder, mut cues) = stage.launch(record, &format!("@actor-red {}", lots.join(" ")));
@@ -39,7 +40,7 @@ fn record_without_growth(
         footprint
     });
     let recording = recorder.finish();
-    late.assert_like(&early);
+    late.assert_like_after(&early, new_programs);
     assert_eq!(recording.stat("children_refused"), 0);
     Verdict::of(&recording)
 }

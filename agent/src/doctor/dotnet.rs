@@ -74,6 +74,10 @@ fn callers(subject: &Subject, deployment: Deployment, major: Option<u32>) -> Fin
     if major >= FIRST_VERSION_WITH_RECORDS {
         return Finding::ok(CALLERS, "from the runtime's async profiler");
     }
+    if !cfg!(target_arch = "x86_64") {
+        return Finding::warning(CALLERS, "none: tasks are read from the heap on x86_64 only")
+            .remedy("run it on .NET 11 or later");
+    }
     let recognise = || {
         let memory = Proc(subject.pid.0)
             .open("mem")

@@ -99,7 +99,10 @@ fn runtime(engine: Engine, linked: Linked, has_ring: bool) -> Finding {
             format_args!("{base} with the SDK's C ABI but no ring, so stacks are physical"),
         )
         .remedy("allow it memfd_create, and lift its ulimit -v and ulimit -f"),
-        (Some(tokio), _, true) => Finding::ok(name, format_args!("{tokio} with the SDK")),
+        (Some(tokio), true, true) => {
+            Finding::ok(name, format_args!("{tokio} with the SDK and its C ABI"))
+        }
+        (Some(tokio), false, true) => Finding::ok(name, format_args!("{tokio} with the SDK")),
         (Some(tokio), _, false) => Finding::warning(
             name,
             format_args!("{tokio} without the SDK's ring, so tasks do not show who spawned them"),

@@ -83,10 +83,13 @@ impl Naming {
             .name("naming".into())
             .spawn(move || {
                 let mut namer = Namer::new(view, search);
-                batches
-                    .into_iter()
-                    .flatten()
-                    .for_each(|message| namer.take(message));
+                for batch in batches {
+                    let frees = batch.iter().any(|it| matches!(it, Message::ModuleGone(_)));
+                    batch.into_iter().for_each(|message| namer.take(message));
+                    if frees {
+                        give_back_free_memory();
+                    }
+                }
                 namer.into_profile()
             });
         let thread = thread.context("cannot start a thread; raise the limit on processes")?;
@@ -105,5 +108,14 @@ impl Naming {
         drop(self.work);
         let profile = self.thread.join();
         profile.map_err(|_| anyhow!("naming the frames failed; please report the message above"))
+    }
+}
+
+/// glibc keeps freed pages that lie between used ones, so a burst of programs would stay resident.
+fn give_back_free_memory() {
+    // SAFETY: it takes the allocator's own locks, and touches only free memory.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

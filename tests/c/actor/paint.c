@@ -1,6 +1,8 @@
 // Work that tells which build did it even under the names of the other: each colour has its own
 // number of steps. Their frames differ in size too, so the other's unwind rules lead astray.
 
+// Of a library that is left only in memory, just the exported functions have names.
+#define BURN_LINKAGE
 #include "../burn.h"
 
 #define JOIN(colour, name) colour##_##name
