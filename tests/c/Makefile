@@ -8,6 +8,8 @@ CC = $(CROSS)gcc
 CXX = $(CROSS)g++
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 CFLAGS = -O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -Wall -Werror -pthread
+MUSL_SPECS = /usr/lib/$(ARCH)-linux-musl/musl-gcc.specs
+MUSL_CC = $(CC) -specs=$(MUSL_SPECS)
 ifeq ($(ARCH),aarch64)
 CFLAGS += -mbranch-protection=standard
 endif

@@ -5,8 +5,8 @@ use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::setup;
-use crate::shell::{announce, as_root, build, command, run, target};
+use crate::shell::{announce, as_root, command, run, target};
+use crate::{build, setup};
 
 const TOP_STACKS: usize = 5;
 
@@ -21,7 +21,8 @@ impl Drop for Running {
 
 pub fn show() -> Result<()> {
     setup::packages(&[setup::C_COMPILER])?;
-    build(&["awaitscope-example"])?;
+    announce("Building awaitscope and the example service");
+    build::release()?;
     let target = target()?;
     let (graph, folded) = (target.join("demo.svg"), target.join("demo.folded"));
 

@@ -6,7 +6,14 @@ use crate::shell::{announce, line, run};
 use crate::{generated, setup};
 
 pub fn run_all() -> Result<()> {
-    setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER].concat())?;
+    setup::packages(
+        &[
+            &setup::LINTERS[..],
+            &setup::TEST_BUILDERS,
+            &setup::BPF_COMPILER,
+        ]
+        .concat(),
+    )?;
     setup::rust_linters()?;
 
     announce("Linting C and shell");

@@ -1,13 +1,18 @@
 //! `cargo xtask`: the one door for every chore.
 
+mod build;
 mod demo;
 mod generated;
+mod jobs;
 mod lint;
 mod setup;
 mod shell;
 mod test;
+mod timing;
+mod vm;
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -23,6 +28,8 @@ enum Chore {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         only: Vec<String>,
     },
+    /// Run suites on other kernels and architectures, in QEMU
+    Vm(vm::Options),
     /// Run the linters alone
     Lint,
     /// Measure awaitscope beside perf, and what it costs a .NET service
@@ -38,14 +45,17 @@ enum Chore {
 }
 
 fn main() -> ExitCode {
+    let start = Instant::now();
     let result = match Chore::parse() {
         Chore::Demo => demo::show(),
         Chore::Test { only } => test::test(&only),
+        Chore::Vm(options) => vm::chore(&options),
         Chore::Lint => lint::run_all(),
         Chore::Bench { part } => test::bench(part.as_deref()),
         Chore::BuildEbpf => generated::EBPF.rebuild(),
         Chore::BuildBridge => generated::BRIDGE.rebuild(),
     };
+    timing::summarize(start);
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -16,20 +16,26 @@ pub const BPF_COMPILER: [Need; 2] = [
     ("llvm-strip-19 --version", "llvm-19"),
 ];
 /// libbpf is the second loader of the tests, so even linting them needs it.
-pub const LINTERS: [Need; 7] = [
+pub const TEST_BUILDERS: [Need; 4] = [
     C_COMPILER,
-    ("git --version", "git"),
     ("pkg-config --version", "pkg-config"),
     ("pkg-config libbpf", "libbpf-dev"),
     ("pkg-config libelf", "libelf-dev"),
+];
+pub const LINTERS: [Need; 3] = [
+    ("git --version", "git"),
     ("clang-format-19 --version", "clang-format-19"),
     ("shellcheck --version", "shellcheck"),
 ];
-pub const TEST_TOOLS: &[Need] = &[
+pub const FIXTURE_BUILDERS: [Need; 6] = [
     ("make --version", "make"),
     ("c++ --version", "g++"),
     ("ld.lld-19 --version", "lld-19"),
+    ("llvm-objcopy-19 --version", "llvm-19"),
     ("mold --version", "mold"),
+    ("musl-gcc --version", "musl-tools"),
+];
+pub const TEST_TOOLS: &[Need] = &[
     (
         "aarch64-linux-gnu-ld.bfd --version",
         "binutils-aarch64-linux-gnu",
@@ -49,7 +55,7 @@ pub const TEST_TOOLS: &[Need] = &[
     ("script --version", "bsdutils"),
 ];
 
-/// A folder under `tools()`, and its conda-forge package.
+/// A folder under `tools()`, and its conda-forge packages.
 pub type Environment = (&'static str, &'static str);
 
 /// The bridge's bytes depend on the exact compiler.
@@ -63,9 +69,11 @@ pub const POWERSHELL: Environment = ("powershell", "powershell");
 
 pub fn packages(needs: &[Need]) -> Result<()> {
     let missing = needs.iter().filter(|(check, _)| !succeeds(check));
-    let missing: Vec<_> = missing
+    let mut missing: Vec<_> = missing
         .map(|(_, package)| for_this_system(package))
         .collect();
+    missing.sort();
+    missing.dedup();
     if missing.is_empty() {
         return Ok(());
     }
@@ -102,20 +110,25 @@ pub fn rust_linters() -> Result<()> {
     run(&mut line("rustup component add rustfmt clippy"))
 }
 
-/// Where the .NET SDKs and PowerShell are.
+/// Where the .NET SDKs, PowerShell and the files of the guests are.
 pub fn tools() -> Result<PathBuf> {
     std::env::var_os("AWAITSCOPE_TOOLS")
         .map_or_else(|| Ok(target()?.join("tools")), |path| Ok(path.into()))
 }
 
+/// Written last, so an install that was cut off is done again.
+pub const INSTALLED: &str = ".installed";
+
+pub fn is_installed((folder, _): Environment) -> Result<bool> {
+    Ok(tools()?.join(folder).join(INSTALLED).exists())
+}
+
 pub fn environments(wanted: &[Environment]) -> Result<()> {
-    for (folder, package) in wanted {
-        let prefix = tools()?.join(folder);
-        // Written last, so an install that was cut off is done again.
-        let done = prefix.join(".installed");
-        if done.exists() {
+    for &(folder, package) in wanted {
+        if is_installed((folder, package))? {
             continue;
         }
+        let prefix = tools()?.join(folder);
         let installer = conda_installer()?;
         announce(&format!(
             "Installing {package} from conda-forge into {}",
@@ -123,8 +136,11 @@ pub fn environments(wanted: &[Environment]) -> Result<()> {
         ));
         let create =
             format!("{installer} create --quiet --yes --override-channels --channel conda-forge");
-        run(line(&create).arg("--prefix").arg(&prefix).arg(package))?;
-        std::fs::write(done, package)?;
+        run(line(&create)
+            .arg("--prefix")
+            .arg(&prefix)
+            .args(package.split(' ')))?;
+        std::fs::write(prefix.join(INSTALLED), package)?;
     }
     Ok(())
 }

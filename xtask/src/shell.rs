@@ -51,14 +51,37 @@ pub fn as_root() -> Command {
     line(if is_root() { "env" } else { "sudo env" })
 }
 
-pub fn run(command: &mut Command) -> Result<()> {
+/// A shell script that stops at its first failure. Its arguments follow.
+pub fn script(text: &str) -> Command {
+    let mut shell = command("sh");
+    shell.args(["-ec", text, "sh"]);
+    shell
+}
+
+fn shown(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let shown = words.take(8).collect::<Vec<_>>().join(" ".as_ref());
+    let words = words.take(8).collect::<Vec<_>>().join(" ".as_ref());
+    format!("`{}`", words.display())
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let shown = shown(command);
     let status = command
         .status()
-        .with_context(|| format!("cannot run `{}`", shown.display()))?;
-    ensure!(status.success(), "`{}` failed ({status})", shown.display());
+        .with_context(|| format!("cannot run {shown}"))?;
+    ensure!(status.success(), "{shown} failed ({status})");
     Ok(())
+}
+
+/// What it prints. Its complaints are shown only if it fails.
+pub fn output(command: &mut Command) -> Result<String> {
+    let shown = shown(command);
+    let done = command
+        .output()
+        .with_context(|| format!("cannot run {shown}"))?;
+    let complaints = String::from_utf8_lossy(&done.stderr);
+    ensure!(done.status.success(), "{shown} failed: {complaints}");
+    Ok(String::from_utf8(done.stdout)?)
 }
 
 pub fn succeeds(words: &str) -> bool {
@@ -71,14 +94,4 @@ pub fn succeeds(words: &str) -> bool {
 
 pub fn announce(step: &str) {
     eprintln!("==> {step}");
-}
-
-/// Builds the agent for release, and the programs that it records as a service would be built.
-pub fn build(packages: &[&str]) -> Result<()> {
-    announce("Building awaitscope and the programs to record");
-    run(&mut line(
-        "cargo build --locked --release --package awaitscope",
-    ))?;
-    let packages = packages.iter().flat_map(|package| ["--package", package]);
-    run(line("cargo build --locked --profile service").args(packages))
 }

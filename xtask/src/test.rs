@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::shell::{announce, as_root, build, is_root, line, run, target};
-use crate::{lint, setup};
+use crate::shell::{announce, as_root, is_root, line, run, target};
+use crate::{build, lint, setup};
 
 /// What sudo would take away.
 const KEPT: [&str; 6] = [
@@ -35,12 +35,21 @@ fn variables() -> Result<Vec<String>> {
 }
 
 pub fn test(only: &[String]) -> Result<()> {
-    setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER, setup::TEST_TOOLS].concat())?;
+    setup::packages(
+        &[
+            &setup::TEST_BUILDERS[..],
+            &setup::FIXTURE_BUILDERS,
+            &setup::BPF_COMPILER,
+            setup::TEST_TOOLS,
+        ]
+        .concat(),
+    )?;
     setup::environments(&[&setup::DOTNET[..], &[setup::POWERSHELL]].concat())?;
     if only.is_empty() {
         lint::run_all()?;
     }
-    build(&["awaitscope-c", "awaitscope-example", "awaitscope-scenes"])?;
+    build::release()?;
+    build::Cargo::default().programs(&build::PROGRAMS)?;
     announce("Running the tests as root");
     let sudo = (!is_root()).then(|| "sudo".to_owned());
     let runner: Vec<_> = sudo
@@ -59,7 +68,8 @@ pub fn bench(part: Option<&str>) -> Result<()> {
     if part != Some("native") {
         setup::environments(&setup::DOTNET)?;
     }
-    build(&["awaitscope-example"])?;
+    announce("Building awaitscope and the example service");
+    build::release()?;
     run(&mut line("cargo build --locked --package awaitscope-bench"))?;
     announce("Measuring as root; keep the machine otherwise idle");
     run(as_root()

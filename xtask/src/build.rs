@@ -1,0 +1,120 @@
+//! Builds the agent, the programs that it records, and the test suites.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::shell::{line, run, target, workspace};
+
+/// What tests record. They are built as a service would be, and have no tests of their own.
+pub const PROGRAMS: [&str; 3] = ["awaitscope-c", "awaitscope-example", "awaitscope-scenes"];
+
+/// Cargo, for the host or for another architecture.
+#[derive(Default)]
+pub struct Cargo {
+    pub triple: Option<String>,
+    /// Folder of a toolchain's programs, to be used in place of the default one.
+    pub toolchain: Option<PathBuf>,
+    pub variables: Vec<(String, String)>,
+}
+
+/// A test binary.
+#[derive(Clone)]
+pub struct Suite {
+    /// `service` is `tests/tests/service.rs`, `sdk/tokio` is `sdk/tests/tokio.rs`, and `sdk/unit`
+    /// are the tests in `sdk/src`.
+    pub name: String,
+    pub binary: PathBuf,
+}
+
+impl Cargo {
+    pub fn command(&self, subcommand: &str, profile: &str) -> Command {
+        let mut cargo = line("env");
+        if let Some(toolchain) = &self.toolchain {
+            let path = std::env::var("PATH").unwrap_or_default();
+            cargo.arg(format!("PATH={}:{path}", toolchain.display()));
+        }
+        cargo.args(["cargo", subcommand, "--locked", "--profile", profile]);
+        cargo.args(self.triple.iter().flat_map(|triple| ["--target", triple]));
+        cargo.envs(self.variables.clone());
+        cargo
+    }
+
+    /// For all packages that have tests. Whichever targets are then chosen, their dependencies have
+    /// the same features, and are built once.
+    pub fn tested(&self, subcommand: &str) -> Command {
+        let mut cargo = self.command(subcommand, "tested");
+        cargo.arg("--workspace");
+        cargo.args(PROGRAMS.iter().flat_map(|name| ["--exclude", name]));
+        cargo
+    }
+
+    pub fn folder(&self, profile: &str) -> Result<PathBuf> {
+        let triple = self.triple.as_deref().unwrap_or_default();
+        Ok(target()?.join(triple).join(profile))
+    }
+
+    pub fn programs(&self, packages: &[&str]) -> Result<()> {
+        let packages = packages.iter().flat_map(|name| ["--package", name]);
+        run(self.command("build", "service").args(packages))
+    }
+
+    /// The agent and at least these suites.
+    pub fn suites(&self, names: &[&str]) -> Result<Vec<Suite>> {
+        let (mut cargo, mut suites) = (self.tested("build"), Vec::new());
+        // Without any test, dependencies would have other features.
+        cargo.args(["--bin=awaitscope", "--test=service"]);
+        for name in names {
+            match name.rsplit_once('/').unwrap_or(("", name)) {
+                (folder, "unit") => {
+                    let mut unit = self.command("test", "tested");
+                    unit.args(["--no-run", "--lib", "--package"]);
+                    suites.extend(suites_of(unit.arg(format!("awaitscope-{folder}")))?);
+                }
+                (_, test) => drop(cargo.arg(format!("--test={test}"))),
+            }
+        }
+        suites.extend(suites_of(&mut cargo)?);
+        Ok(suites)
+    }
+}
+
+/// The agent as users get it, and the example service.
+pub fn release() -> Result<()> {
+    let cargo = Cargo::default();
+    run(cargo
+        .command("build", "release")
+        .args(["--package", "awaitscope"]))?;
+    cargo.programs(&["awaitscope-example"])
+}
+
+fn suites_of(cargo: &mut Command) -> Result<Vec<Suite>> {
+    let cargo = cargo.arg("--message-format=json-render-diagnostics");
+    let built = cargo.stderr(Stdio::inherit()).output()?;
+    ensure!(built.status.success(), "the tests do not build");
+    let mut suites = Vec::new();
+    for message in serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>() {
+        let message = message?;
+        if message["profile"]["test"] == true {
+            suites.push(suite(&message).context("cargo describes a test in an unknown way")?);
+        }
+    }
+    Ok(suites)
+}
+
+fn suite(artifact: &Value) -> Option<Suite> {
+    let package = Path::new(artifact["manifest_path"].as_str()?).parent()?;
+    let folder = package.strip_prefix(workspace()).ok()?.display();
+    let target = &artifact["target"];
+    let name = match target["kind"][0] == "test" {
+        true => target["name"].as_str()?,
+        false => "unit",
+    };
+    let name = format!("{folder}/{name}");
+    Some(Suite {
+        name: name.strip_prefix("tests/").unwrap_or(&name).into(),
+        binary: artifact["executable"].as_str()?.into(),
+    })
+}

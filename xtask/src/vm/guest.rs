@@ -1,0 +1,105 @@
+//! One boot of a machine.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::debian::Debian;
+use super::machine::Machine;
+use super::{Options, console};
+use crate::build::Suite;
+use crate::jobs::Job;
+use crate::shell::{command, run, script, target};
+
+/// No test takes this long, even on a busy host.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// An oops ends the guest. Mitigations would only slow the emulation.
+const KERNEL_OPTIONS: &str = "quiet oops=panic panic=-1 mitigations=off tsc=reliable";
+
+/// What was built for an architecture.
+pub struct Built {
+    pub programs: Vec<PathBuf>,
+    pub fixtures: PathBuf,
+    pub suites: Vec<Suite>,
+}
+
+pub fn job(machine: &Machine, built: &Built, options: &Options) -> Result<Job> {
+    let architecture = machine.architecture;
+    let debian = Debian::of(architecture)?;
+    let folder = target()?.join("vm").join(machine.name);
+    let _ = fs::remove_dir_all(&folder);
+    let steps = stage(&folder.join("files"), machine, built, options)?;
+
+    // The kernel unpacks one archive after another.
+    let image = folder.join("initramfs");
+    fs::copy(debian.root(), &image)?;
+    let pack = "find -L . | cpio --quiet --create --dereference --format=newc --owner=0:0";
+    run(script(pack)
+        .current_dir(folder.join("files"))
+        .stdout(File::options().append(true).open(&image)?))?;
+
+    let mut qemu = command(format!("qemu-system-{}", architecture.name));
+    let common = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio -no-reboot";
+    qemu.args(architecture.board.split(' ').chain(common.split(' ')));
+    qemu.arg("-kernel").arg(debian.kernel(machine));
+    qemu.arg("-initrd").arg(image).arg("-append");
+    qemu.arg(format!("console={} {KERNEL_OPTIONS}", architecture.console));
+
+    let (is_script, is_filtered) = (options.shell.is_some(), !options.arguments.is_empty());
+    let judge = move |console: &str| {
+        let counts = console::tests_passed(console, &steps)?;
+        let total: usize = counts.iter().sum();
+        ensure!(is_script || total > 0, "no test ran");
+        for (step, count) in steps.iter().zip(counts) {
+            ensure!(is_script || is_filtered || count > 0, "{step} ran no test");
+        }
+        Ok(format!("{total} passed"))
+    };
+    Ok(Job {
+        name: format!("vm/{}", machine.name),
+        command: qemu,
+        patience: Some(PATIENCE),
+        judge: Box::new(judge),
+    })
+}
+
+/// Lays out what the guest has beside Debian's files. Returns the names of its steps.
+fn stage(root: &Path, machine: &Machine, built: &Built, options: &Options) -> Result<Vec<String>> {
+    let (programs, suites) = (root.join("opt/programs"), root.join("opt/suites"));
+    fs::create_dir_all(&programs)?;
+    fs::create_dir_all(&suites)?;
+    for program in &built.programs {
+        let name = program.file_name().unwrap_or_default();
+        symlink(program, programs.join(name))?;
+    }
+    symlink(&built.fixtures, root.join("opt/fixtures"))?;
+    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+
+    let arguments: Vec<_> = options.arguments.iter().map(|word| quote(word)).collect();
+    let mut steps = Vec::new();
+    for name in options.suites_of(machine) {
+        let suite = built.suites.iter().find(|suite| suite.name == name);
+        let suite = suite.with_context(|| format!("there is no suite {name}"))?;
+        let file = name.replace('/', "-");
+        symlink(&suite.binary, suites.join(&file))?;
+        let call = format!("/opt/suites/{file} --color=never {}", arguments.join(" "));
+        steps.push((name, format!("env RUST_TEST_THREADS=1 {call}")));
+    }
+    if let Some(shell) = &options.shell {
+        steps = vec![("script", format!("sh -c {}", quote(shell)))];
+    }
+    let plan = steps
+        .iter()
+        .map(|(name, call)| format!("step {name} {call}\n"));
+    fs::write(root.join("opt/plan"), plan.collect::<String>())?;
+    Ok(steps.into_iter().map(|(name, _)| name.into()).collect())
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

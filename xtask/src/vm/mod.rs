@@ -1,0 +1,142 @@
+//! Runs suites on Debian's kernels, in QEMU.
+
+mod console;
+mod cross;
+mod debian;
+mod guest;
+mod machine;
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+
+use self::debian::Debian;
+use self::guest::Built;
+use self::machine::{Architecture, MACHINES, Machine};
+use crate::build::PROGRAMS;
+use crate::jobs::{self, Job};
+use crate::setup::{self, Need};
+use crate::shell::{line, run, target};
+use crate::timing::step;
+
+/// The default is every machine, with its own suites.
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Only this machine; may be repeated
+    #[arg(short, long = "machine", value_name = "NAME")]
+    #[arg(value_parser = PossibleValuesParser::new(MACHINES.iter().map(|machine| machine.name)))]
+    machines: Vec<String>,
+    /// This suite in place of a machine's own, such as service or sdk/tokio; may be repeated
+    #[arg(short, long = "suite", value_name = "NAME")]
+    suites: Vec<String>,
+    /// Run this script in place of the suites
+    #[arg(long, value_name = "SCRIPT", conflicts_with = "arguments")]
+    shell: Option<String>,
+    /// Build, but boot nothing
+    #[arg(long)]
+    no_run: bool,
+    /// For each suite: parts of the names of tests, and options such as --nocapture
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+pub fn chore(options: &Options) -> Result<()> {
+    step("Installing what is missing", || {
+        setup::packages(&options.needs())?;
+        options.install()
+    })?;
+    let jobs = options.build()?;
+    if options.no_run {
+        return Ok(());
+    }
+    let width = jobs::cores().div_ceil(2);
+    step("Running the guests", || jobs::run_all(jobs, width))
+}
+
+impl Options {
+    /// The chosen machines, by their architecture.
+    fn groups(&self) -> Vec<(&'static Architecture, Vec<&'static Machine>)> {
+        let is_chosen = |machine: &&Machine| {
+            self.machines.is_empty() || self.machines.iter().any(|name| name == machine.name)
+        };
+        let chosen: Vec<_> = MACHINES.iter().filter(is_chosen).collect();
+        let groups = chosen.chunk_by(|one, other| one.architecture == other.architecture);
+        groups
+            .map(|group| (group[0].architecture, group.to_vec()))
+            .collect()
+    }
+
+    fn suites_of(&self, machine: &Machine) -> Vec<&str> {
+        if self.suites.is_empty() && self.shell.is_none() {
+            return machine.suites();
+        }
+        self.suites.iter().map(String::as_str).collect()
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
+        let mut needs = [&setup::TEST_BUILDERS[..], &setup::FIXTURE_BUILDERS].concat();
+        needs.push(("cpio --version", "cpio"));
+        for (architecture, _) in self.groups() {
+            needs.push(architecture.emulator);
+            needs.extend(
+                architecture
+                    .is_foreign()
+                    .then_some(architecture.cross_compiler),
+            );
+        }
+        needs
+    }
+
+    /// All but the host's packages.
+    pub fn install(&self) -> Result<()> {
+        for (architecture, machines) in self.groups() {
+            Debian::of(architecture)?.install(&machines)?;
+            cross::install(architecture)?;
+        }
+        Ok(())
+    }
+
+    /// A job for each machine.
+    pub fn build(&self) -> Result<Vec<Job>> {
+        let mut jobs = Vec::new();
+        for (architecture, machines) in self.groups() {
+            let suites = machines.iter().flat_map(|machine| self.suites_of(machine));
+            let suites: Vec<_> = suites.collect();
+            let name = format!("Building for the {} guests", architecture.debian);
+            step(&name, || {
+                let built = build(architecture, &suites)?;
+                for machine in &machines {
+                    jobs.push(guest::job(machine, &built, self)?);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(jobs)
+    }
+}
+
+fn build(architecture: &'static Architecture, suites: &[&str]) -> Result<Built> {
+    let cargo = cross::cargo(architecture)?;
+    let suites = cargo.suites(suites)?;
+    cargo.programs(&PROGRAMS)?;
+    let service = cargo.folder("service")?;
+    let mut programs = ["shop", "shop-load", "scenes"]
+        .map(|name| service.join(name))
+        .to_vec();
+    programs.push(cargo.folder("tested")?.join("awaitscope"));
+
+    let fixtures = target()?.join(format!("vm/fixtures-{}", architecture.debian));
+    std::fs::create_dir_all(&fixtures)?;
+    let specs = Debian::of(architecture)?.musl_specs();
+    run(line("make --silent --directory=tests/c guest").args([
+        format!("--jobs={}", jobs::cores()),
+        format!("OUT={}", fixtures.display()),
+        format!("SDK={}", service.display()),
+        format!("CROSS={}-", architecture.gnu()),
+        format!("MUSL_SPECS={}", specs.display()),
+    ]))?;
+    Ok(Built {
+        programs,
+        fixtures,
+        suites,
+    })
+}
