@@ -23,7 +23,7 @@ pub fn agent() -> &'static Path {
     &AGENT
 }
 
-/// `shop`, `shop-load`, `scenes` or one of the C SDK's libraries, built for release with debug info,
+/// `shop`, `shop-load`, `scenes`, `layers` or one of the C SDK's libraries, built for release with debug info,
 /// LTO and no frame pointers.
 pub fn program(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> =

@@ -37,16 +37,11 @@ impl Footprint {
         }
     }
 
-    /// Asserts that it is no larger than `earlier`, but for the play of an allocator.
-    #[track_caller]
-    pub fn assert_like(&self, earlier: &Self) {
-        self.assert_like_after(earlier, 0);
-    }
-
-    /// The same after so many new programs, each of which has frames of its own in the profile.
+    /// Asserts that it is no larger than `earlier`, but for the play of an allocator, and for the frames
+    /// that so many new `programs` have in the profile.
     /// One that was never let go of would take over 100 KiB, and 2 KiB of the pool.
     #[track_caller]
-    pub fn assert_like_after(&self, earlier: &Self, programs: u64) {
+    pub fn assert_like(&self, earlier: &Self, programs: u64) {
         println!("earlier {earlier:?}\nlater   {self:?}");
         assert!(self.own_bytes <= earlier.own_bytes + (4 << 20) + programs * (32 << 10));
         assert!(self.descriptors <= earlier.descriptors);

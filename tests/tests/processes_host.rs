@@ -40,7 +40,7 @@ fn record_without_growth(
         footprint
     });
     let recording = recorder.finish();
-    late.assert_like_after(&early, new_programs);
+    late.assert_like(&early, new_programs);
     assert_eq!(recording.stat("children_refused"), 0);
     Verdict::of(&recording)
 }

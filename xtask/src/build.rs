@@ -9,7 +9,12 @@ use serde_json::Value;
 use crate::shell::{line, run, target, workspace};
 
 /// What tests record. They are built as a service would be, and have no tests of their own.
-pub const PROGRAMS: [&str; 3] = ["awaitscope-c", "awaitscope-example", "awaitscope-scenes"];
+pub const PROGRAMS: [&str; 4] = [
+    "awaitscope-c",
+    "awaitscope-example",
+    "awaitscope-layers",
+    "awaitscope-scenes",
+];
 
 /// Cargo, for the host or for another architecture.
 #[derive(Default)]

@@ -119,7 +119,7 @@ fn build(architecture: &'static Architecture, suites: &[&str]) -> Result<Built> 
     let suites = cargo.suites(suites)?;
     cargo.programs(&PROGRAMS)?;
     let service = cargo.folder("service")?;
-    let mut programs = ["shop", "shop-load", "scenes"]
+    let mut programs = ["shop", "shop-load", "scenes", "layers"]
         .map(|name| service.join(name))
         .to_vec();
     programs.push(cargo.folder("tested")?.join("awaitscope"));
