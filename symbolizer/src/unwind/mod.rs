@@ -1,12 +1,17 @@
-//! Compiles a binary's `.eh_frame` into rules that need no interpreter.
+//! Compiles a binary's `.eh_frame` into rules that need no interpreter, and infers rules for the
+//! code that it leaves out.
 
 mod cfi;
 mod cfi_row;
 mod coverage;
 mod gaps;
+mod infer;
 mod machine;
 mod rule;
 mod table;
+
+use object::Object;
+use object::read::elf::ProgramHeader;
 
 pub use self::coverage::Coverage;
 use self::machine::Machine;
@@ -14,6 +19,10 @@ pub use self::rule::{Cfa, Register, Rule, Saved};
 use self::table::Builder;
 pub use self::table::{Row, UnwindTable};
 use crate::Binary;
+use crate::binary::Elf;
+
+/// Go's own code is one gap, and far longer. The others are those of the C code linked with it.
+const LONGEST_GAP_BESIDE_GO: usize = 64 << 10;
 
 impl UnwindTable {
     /// Never fails: what cannot be read becomes [`Rule::Missing`].
@@ -26,12 +35,21 @@ impl UnwindTable {
                 frames.add_rules(binary, &mut builder);
             }
             builder.finish();
-            if machine == Machine::X86_64 {
-                for (range, rule) in gaps::known_code(binary, &elf) {
-                    builder.fill_gap(range, rule);
-                }
+            let mut gaps = gaps::find(binary, &elf, &builder.table);
+            if is_go(&elf) {
+                gaps.retain(|gap| gap.bytes.len() <= LONGEST_GAP_BESIDE_GO);
             }
+            builder.fill_gaps(infer::rules(binary, &elf, machine, &builder.table, gaps));
         }
         builder.table
     }
+}
+
+/// Go switches stacks in ways that only its frame pointers lead across.
+fn is_go(elf: &Elf<'_>) -> bool {
+    let headers = elf.elf_program_headers().iter();
+    let mut notes = headers
+        .filter_map(|it| it.notes(elf.endian(), elf.data()).ok()?)
+        .flat_map(|notes| notes.map_while(Result::ok));
+    elf.section_by_name(".go.buildinfo").is_some() || notes.any(|note| note.name() == b"Go")
 }

@@ -58,6 +58,21 @@ impl UnwindTable {
         let after = self.rows.partition_point(|row| row.offset <= offset);
         self.rules[usize::from(self.rows[..after].last().map_or(MISSING, |row| row.rule))]
     }
+
+    /// The stretches of `offsets` that have [`Rule::Missing`].
+    pub(super) fn missing(&self, offsets: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let first = self.rows.partition_point(|row| row.offset <= offsets.start);
+        let stretches = (first..=self.rows.len()).map(move |next| {
+            let row = self.rows[..next].last();
+            let start = row.map_or(0, |row| row.offset).max(offsets.start);
+            let end = self.rows.get(next).map_or(u32::MAX, |row| row.offset);
+            let rule = row.map_or(MISSING, |row| row.rule);
+            (start..end.min(offsets.end), rule)
+        });
+        stretches
+            .take_while(|(stretch, _)| !stretch.is_empty())
+            .filter_map(|(stretch, rule)| (rule == MISSING).then_some(stretch))
+    }
 }
 
 pub(super) struct Builder {
@@ -100,22 +115,12 @@ impl Builder {
         rows.dedup_by_key(|row| row.rule);
     }
 
-    /// Gives `rule` to the start of `range`, as far as that has none.
-    pub fn fill_gap(&mut self, range: Range<u32>, rule: Rule) {
-        if range.is_empty() || self.table.rule_at(range.start) != Rule::Missing {
-            return;
+    /// Adds rules for ranges that have none, and finishes again.
+    pub fn fill_gaps(&mut self, ranges: Vec<(Range<u32>, Rule)>) {
+        for (range, rule) in ranges {
+            self.push(range.start, rule);
+            self.push(range.end, Rule::Missing);
         }
-        let rule = self.number(rule);
-        let rows = &mut self.table.rows;
-        let first = rows.partition_point(|row| row.offset < range.start);
-        let after = rows.partition_point(|row| row.offset <= range.start);
-        let gap_goes_on = rows.get(after).is_none_or(|next| next.offset > range.end);
-        let filled =
-            [(range.start, rule), (range.end, MISSING)].map(|(offset, rule)| Row { offset, rule });
-        rows.splice(
-            first..after,
-            filled.into_iter().take(1 + usize::from(gap_goes_on)),
-        );
-        rows.dedup_by_key(|row| row.rule);
+        self.finish();
     }
 }

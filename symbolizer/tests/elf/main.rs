@@ -4,6 +4,8 @@ mod basics;
 mod damage;
 mod debug_files;
 mod fixture;
+mod inferred;
 mod packed;
 mod split;
 mod symbols;
+mod truth;

@@ -18,7 +18,7 @@ const TARGETS: [(&str, &str); 5] = [
 ];
 
 /// Each library that `calls.c` makes, with the command that made it.
-fn libraries() -> impl Iterator<Item = (Fixture, String)> {
+pub fn libraries() -> impl Iterator<Item = (Fixture, String)> {
     let each = TARGETS
         .into_iter()
         .flat_map(|target| LINKERS.map(|linker| (target, linker)));
