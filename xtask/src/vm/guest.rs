@@ -17,8 +17,23 @@ use crate::shell::{command, run, script, target};
 /// No test takes this long, even on a busy host.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// An oops ends the guest. Mitigations would only slow the emulation.
-const KERNEL_OPTIONS: &str = "quiet oops=panic panic=-1 mitigations=off tsc=reliable";
+/// An oops ends the guest. The plan brings up the second CPU. Mitigations would only slow the emulation.
+const KERNEL_OPTIONS: &str = "quiet oops=panic panic=-1 mitigations=off tsc=reliable maxcpus=1";
+
+/// A guest's clock counts instructions, 4 ns each, and skips idle time. So a busy host costs it no
+/// samples, and its interrupts can land on any instruction.
+const OWN_CLOCK: &str = "shift=2,sleep=off";
+
+/// With that clock the CPUs take turns, and a busy one can stall the other for 100 ms. Suites that
+/// would take this for a slow agent run with the second CPU offline.
+const ON_TWO_CPUS: [&str; 6] = [
+    "ebpf/verifier",
+    "machine",
+    "protocol/ring",
+    "sdk/records",
+    "sdk/tokio",
+    "sdk/unit",
+];
 
 /// What was built for an architecture.
 pub struct Built {
@@ -45,6 +60,9 @@ pub fn job(machine: &Machine, built: &Built, options: &Options) -> Result<Job> {
     let mut qemu = command(format!("qemu-system-{}", architecture.name));
     let common = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio -no-reboot";
     qemu.args(architecture.board.split(' ').chain(common.split(' ')));
+    if !options.real_time {
+        qemu.args(["-icount", OWN_CLOCK]);
+    }
     qemu.arg("-kernel").arg(debian.kernel(machine));
     qemu.arg("-initrd").arg(image).arg("-append");
     qemu.arg(format!("console={} {KERNEL_OPTIONS}", architecture.console));
@@ -93,9 +111,10 @@ fn stage(root: &Path, machine: &Machine, built: &Built, options: &Options) -> Re
     if let Some(shell) = &options.shell {
         steps = vec![("script", format!("sh -c {}", quote(shell)))];
     }
-    let plan = steps
-        .iter()
-        .map(|(name, call)| format!("step {name} {call}\n"));
+    let plan = steps.iter().map(|(name, call)| {
+        let online = u8::from(options.real_time || ON_TWO_CPUS.contains(name));
+        format!("second_cpu {online}\nstep {name} {call}\n")
+    });
     fs::write(root.join("opt/plan"), plan.collect::<String>())?;
     Ok(steps.into_iter().map(|(name, _)| name.into()).collect())
 }

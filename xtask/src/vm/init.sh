@@ -27,13 +27,21 @@ ln -s /proc/self/fd/1 /dev/stdout
 ln -s /proc/self/fd/2 /dev/stderr
 ip link set lo up
 
+second_cpu() {
+    echo "$1" >/sys/devices/system/cpu/cpu1/online
+}
+
+host_time() {
+    cat /sys/class/rtc/rtc0/since_epoch
+}
+
 # step NAME COMMAND...
 step() {
-    name=$1 start=$(date +%s) status=0
+    name=$1 start=$(host_time) status=0
     shift
     echo "guest: starting $name"
     "$@" </dev/null || status=$?
-    echo "guest: $name ended with status $status after $(($(date +%s) - start)) s"
+    echo "guest: $name ended with status $status after $(($(host_time) - start)) s"
 }
 
 echo "guest: $(uname -rm)"

@@ -31,6 +31,9 @@ pub struct Options {
     /// Run this script in place of the suites
     #[arg(long, value_name = "SCRIPT", conflicts_with = "arguments")]
     shell: Option<String>,
+    /// Run both CPUs at once, on the host's clock; tests then need an idle host
+    #[arg(long)]
+    real_time: bool,
     /// Build, but boot nothing
     #[arg(long)]
     no_run: bool,
@@ -48,7 +51,7 @@ pub fn chore(options: &Options) -> Result<()> {
     if options.no_run {
         return Ok(());
     }
-    let width = jobs::cores().div_ceil(2);
+    let width = if options.real_time { 1 } else { jobs::cores() };
     step("Running the guests", || jobs::run_all(jobs, width))
 }
 
