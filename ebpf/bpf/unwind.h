@@ -130,6 +130,16 @@ INLINE bool step_by_rule(const struct memory *memory, struct walk *walk, const u
     }
     struct restored frame = restore(walk, FP, rule->pointer_kinds & 15, rule->frame_pointer_value, cfa);
     struct restored spare = restore(walk, SPARE, rule->pointer_kinds >> 4, rule->spare_value, cfa);
+    if (LINK != SP) {
+        // A program starts with no return address, and can pass that on by tail calls.
+        u64 callers_frame = frame.value;
+        if ((return_address & walk->address_mask) == 0 && frame.known &&
+            (!frame.indirect || stack_word(memory, frame.value, &callers_frame)) && callers_frame == 0)
+            return stop(walk, END_ROOT);
+        // The rules of glibc's lazy binding leave out the two words that the PLT has pushed.
+        if (rule->return_kind == SAVED_AT_CFA && rule->cfa_register == SP && rule->return_value >= 0)
+            cfa += rule->return_value + sizeof(u64);
+    }
     return return_to(walk, return_address, cfa, frame, spare);
 }
 
