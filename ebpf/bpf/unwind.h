@@ -130,7 +130,7 @@ INLINE bool step_by_rule(const struct memory *memory, struct walk *walk, const u
     }
     struct restored frame = restore(walk, FP, rule->pointer_kinds & 15, rule->frame_pointer_value, cfa);
     struct restored spare = restore(walk, SPARE, rule->pointer_kinds >> 4, rule->spare_value, cfa);
-    if (LINK != SP) {
+    if (HAS_LINK_REGISTER) {
         // A program starts with no return address, and can pass that on by tail calls.
         u64 callers_frame = frame.value;
         if ((return_address & walk->address_mask) == 0 && frame.known &&

@@ -8,7 +8,7 @@
 // A frame pointer may point anywhere in its frame, so it does not tell the caller's stack pointer.
 enum { FRAME_RECORD_ENDS_FRAME = false, RED_ZONE = 0 };
 // The register that has an interrupted leaf's return address.
-enum { LINK = X30 };
+enum { HAS_LINK_REGISTER = true, LINK = X30 };
 
 // A signal frame has the interrupted registers this far above the stack pointer: after a siginfo,
 // the head of a ucontext and the fault address.

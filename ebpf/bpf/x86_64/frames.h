@@ -8,7 +8,7 @@
 // A frame pointer points at the last two words of its frame.
 enum { FRAME_RECORD_ENDS_FRAME = true, RED_ZONE = 128 };
 // The register that has an interrupted leaf's return address. Here none does.
-enum { LINK = SP };
+enum { HAS_LINK_REGISTER = false, LINK = SP };
 
 // A signal frame has the interrupted registers this far above the stack pointer.
 enum { SIGNAL_REGISTERS_OFFSET = 40, SIGNAL_PC = 16 };
