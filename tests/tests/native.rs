@@ -149,12 +149,32 @@ fn assert_whole(what: &str, script: &str) {
     assert!(recording.count(|stack| kernel_alone(stack) || at_entry(stack)) * 100 >= samples * 99);
 }
 
+/// An emulated machine gets as many samples from a small part of the work.
+fn scaled(amount: u32) -> u32 {
+    match std::env::var_os("AWAITSCOPE_GUEST") {
+        Some(_) => amount.div_ceil(40),
+        None => amount,
+    }
+}
+
 #[test]
 fn stripped_distribution_programs_reach_their_root() {
-    assert_whole("gzip", "head -c 12000000 /dev/urandom | /usr/bin/gzip");
-    let python = "import json, re, decimal\nfor i in range(40000): json.loads(json.dumps([re.sub('1', '2', str(decimal.Decimal(i) / 7))]))";
+    assert_whole(
+        "gzip",
+        &format!(
+            "head -c {} /dev/urandom | /usr/bin/gzip",
+            scaled(12_000_000)
+        ),
+    );
+    let python = format!(
+        "import json, re, decimal\nfor i in range({}): json.loads(json.dumps([re.sub('1', '2', str(decimal.Decimal(i) / 7))]))",
+        scaled(40_000)
+    );
     assert_whole("python3", &format!("/usr/bin/python3 -c \"{python}\""));
-    let query = "with recursive n(i) as (select 1 union all select i + 1 from n limit 600000) select count(distinct hex(i * i)) from n";
+    let query = format!(
+        "with recursive n(i) as (select 1 union all select i + 1 from n limit {}) select count(distinct hex(i * i)) from n",
+        scaled(600_000)
+    );
     assert_whole("sqlite3", &format!("/usr/bin/sqlite3 :memory: '{query}'"));
 }
 
@@ -167,7 +187,7 @@ fn so_do_their_first_milliseconds() {
     ] {
         assert_whole(
             command,
-            &format!("for i in $(seq {times}); do {command}; done"),
+            &format!("for i in $(seq {}); do {command}; done", scaled(times)),
         );
     }
 }
