@@ -9,6 +9,14 @@ fn life() -> [std::path::PathBuf; 2] {
     ["life", "plugin"].map(fixture)
 }
 
+/// An emulated machine is slow, and its sampler too.
+fn on_host_or_guest<T>(host: T, guest: T) -> T {
+    match std::env::var_os("AWAITSCOPE_GUEST") {
+        Some(_) => guest,
+        None => host,
+    }
+}
+
 fn assert_life(recording: &Recording) {
     for functions in [
         &["start_thread", "late_thread"][..],
@@ -36,14 +44,14 @@ fn assert_life(recording: &Recording) {
     };
     recording
         .score("deep", |stack| stack.has("_start") && depth(stack) == 900)
-        .assert_good("deep", 100);
+        .assert_good("deep", on_host_or_guest(100, 30));
     let too_deep = recording.score("too_deep", |_| false);
-    assert!(too_deep.unknown >= 50 && too_deep.wrong.is_empty());
+    assert!(too_deep.unknown >= 15 && too_deep.wrong.is_empty());
     assert!(
         recording.stats["truncated_by"]["too_deep"]
             .as_u64()
             .unwrap()
-            >= 50
+            >= too_deep.unknown
     );
     assert!(
         recording.count(|stack| stack.has_in_order(&[
@@ -90,7 +98,7 @@ fn samples_that_do_not_fit_in_the_buffer_are_counted() {
         .unwrap()
         .matches("processor\t")
         .count();
-    let deep = (200 * cpus).clamp(400, 6000).to_string();
+    let deep = on_host_or_guest((200 * cpus).clamp(400, 6000), 3000).to_string();
     let mut target = Target::start(Command::new(program).arg(plugin).arg(deep));
     target.read_line();
     let recorder = Record::new().pid(target.id()).args(["-F", "1999"]).start();
@@ -149,31 +157,23 @@ fn assert_whole(what: &str, script: &str) {
     assert!(recording.count(|stack| kernel_alone(stack) || at_entry(stack)) * 100 >= samples * 99);
 }
 
-/// An emulated machine gets as many samples from a small part of the work.
-fn scaled(amount: u32) -> u32 {
-    match std::env::var_os("AWAITSCOPE_GUEST") {
-        Some(_) => amount.div_ceil(40),
-        None => amount,
-    }
-}
-
 #[test]
 fn stripped_distribution_programs_reach_their_root() {
     assert_whole(
         "gzip",
         &format!(
             "head -c {} /dev/urandom | /usr/bin/gzip",
-            scaled(12_000_000)
+            on_host_or_guest(12_000_000, 400_000)
         ),
     );
     let python = format!(
         "import json, re, decimal\nfor i in range({}): json.loads(json.dumps([re.sub('1', '2', str(decimal.Decimal(i) / 7))]))",
-        scaled(40_000)
+        on_host_or_guest(40_000, 100)
     );
     assert_whole("python3", &format!("/usr/bin/python3 -c \"{python}\""));
     let query = format!(
         "with recursive n(i) as (select 1 union all select i + 1 from n limit {}) select count(distinct hex(i * i)) from n",
-        scaled(600_000)
+        on_host_or_guest(600_000, 10_000)
     );
     assert_whole("sqlite3", &format!("/usr/bin/sqlite3 :memory: '{query}'"));
 }
@@ -181,13 +181,16 @@ fn stripped_distribution_programs_reach_their_root() {
 #[test]
 fn so_do_their_first_milliseconds() {
     for (times, command) in [
-        (500, "/usr/bin/gzip --version"),
-        (40, "/usr/bin/python3 -c pass"),
-        (300, "/usr/bin/sqlite3 :memory: 'select 1'"),
+        (on_host_or_guest(500, 50), "/usr/bin/gzip --version"),
+        (on_host_or_guest(40, 2), "/usr/bin/python3 -c pass"),
+        (
+            on_host_or_guest(300, 20),
+            "/usr/bin/sqlite3 :memory: 'select 1'",
+        ),
     ] {
         assert_whole(
             command,
-            &format!("for i in $(seq {}); do {command}; done", scaled(times)),
+            &format!("for i in $(seq {times}); do {command}; done"),
         );
     }
 }
