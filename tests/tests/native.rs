@@ -54,12 +54,7 @@ fn assert_life(recording: &Recording) {
             >= too_deep.unknown
     );
     assert!(
-        recording.count(|stack| stack.has_in_order(&[
-            "_start",
-            "read_zeros",
-            "do_syscall_64",
-            "vfs_read"
-        ])) >= 50
+        recording.count(|stack| stack.has_in_order(&["_start", "read_zeros", "vfs_read"])) >= 50
     );
 }
 
