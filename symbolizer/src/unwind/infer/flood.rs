@@ -1,20 +1,15 @@
 //! Follows all paths from one instruction, and keeps what there is evidence for.
-//!
-//! A call may never return, and then what follows it is other code with another frame. So paths
-//! are cut into parts at calls, and each part is a hypothesis that can fail alone.
 
 use rustc_hash::FxHashMap;
 
 use super::code::Spot;
-use super::frame::{Frame, State};
-use super::instruction::{Flow, Instruction};
+use super::frame::Frame;
+use super::instruction::Flow;
+use super::parts::{FIRST, OUTSIDE, Part, Parts};
+use super::state::State;
 use super::stubs::SystemCall;
 use super::sweep::Returns;
 use super::{Inference, LooseEnd};
-
-/// As a part's number: the caller, and all code whose rules are settled.
-const OUTSIDE: usize = 0;
-const FIRST: usize = 1;
 
 /// Why the first instruction is believed to have the frame that it is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,21 +20,6 @@ pub(super) enum Start {
     PossibleEntry { is_alone: bool },
     /// It may belong to the function before it, as a case of a switch does.
     PossibleBlock,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Part {
-    parent: usize,
-    /// The call before it may not return, so it needs evidence.
-    is_doubtful: bool,
-    /// Something after it went wrong, so it needs evidence.
-    is_suspect: bool,
-    /// Whether its evidence speaks for the code before the call too.
-    vouches: bool,
-    /// Whether the stack was aligned at that call.
-    was_aligned: Option<bool>,
-    /// The earliest part that it or its sequels run into, with a frame that fits there.
-    reaches: usize,
 }
 
 struct Claim {
@@ -54,8 +34,9 @@ struct Contradiction;
 pub(super) struct Flood<'i, 'a> {
     inference: &'i mut Inference<'a>,
     start: Spot<'a>,
+    why: Start,
     claims: FxHashMap<u64, Claim>,
-    parts: Vec<Part>,
+    parts: Parts,
     /// What the current part has claimed, and where it has yet to go.
     claimed: Vec<u64>,
     paths: Vec<(u64, State)>,
@@ -65,6 +46,7 @@ pub(super) struct Flood<'i, 'a> {
     /// For the first part: whether all of its calls have an aligned stack, if it has any.
     calls_aligned: Option<bool>,
     has_trap: bool,
+    has_failed: bool,
 }
 
 impl<'i, 'a> Flood<'i, 'a> {
@@ -78,28 +60,32 @@ impl<'i, 'a> Flood<'i, 'a> {
         let mut flood = Self {
             inference,
             start,
+            why,
             claims: FxHashMap::default(),
-            parts: vec![Part::default()],
+            parts: Parts::new(),
             claimed: Vec::new(),
             paths: Vec::new(),
             waiting: [Vec::new(), Vec::new()],
             loose_ends: Vec::new(),
             calls_aligned: None,
             has_trap: false,
+            has_failed: false,
         };
-        if !flood.follow_part(Part::default(), start.address, State::new(frame)) {
+        let mut state = State::new(frame);
+        if matches!(why, Start::PossibleEntry { .. }) {
+            state.unsaved = flood.inference.abi.kept_by_call;
+        }
+        if !flood.follow_part(Part::default(), start.address, state) {
             return false;
         }
         while let Some((part, address, state)) = flood.waiting.iter_mut().find_map(Vec::pop) {
             flood.follow_part(part, address, state);
         }
-        flood.settle(why)
+        flood.settle()
     }
 
     fn follow_part(&mut self, part: Part, address: u64, state: State) -> bool {
-        let number = self.parts.len();
-        let reaches = usize::MAX;
-        self.parts.push(Part { reaches, ..part });
+        let number = self.parts.begin(part);
         let before = (self.waiting.each_ref().map(Vec::len), self.loose_ends.len());
         self.claimed.clear();
         self.paths.push((address, state));
@@ -109,38 +95,19 @@ impl<'i, 'a> Flood<'i, 'a> {
             }
             // If not even its first instruction fits, the call just does not return.
             if !self.claimed.is_empty() {
-                self.suspect(number);
+                self.parts.suspect(number);
             }
             for address in &self.claimed {
                 self.claims.remove(address);
             }
+            self.has_failed = true;
             self.paths.clear();
-            self.parts.pop();
+            self.parts.abandon();
             (self.waiting.iter_mut().zip(before.0)).for_each(|(it, length)| it.truncate(length));
             self.loose_ends.truncate(before.1);
             return false;
         }
         true
-    }
-
-    /// Blames `part` and those before it, back to a call that was in doubt anyway.
-    fn suspect(&mut self, mut part: usize) {
-        while part != OUTSIDE && !std::mem::replace(&mut self.parts[part].is_suspect, true) {
-            if self.parts[part].is_doubtful {
-                break;
-            }
-            part = self.parts[part].parent;
-        }
-    }
-
-    fn current(&self) -> usize {
-        self.parts.len() - 1
-    }
-
-    fn reach(&mut self, other: usize) {
-        let current = self.current();
-        let reaches = &mut self.parts[current].reaches;
-        *reaches = other.min(*reaches);
     }
 
     fn follow_path(&mut self, mut address: u64, mut state: State) -> Result<(), Contradiction> {
@@ -150,7 +117,14 @@ impl<'i, 'a> Flood<'i, 'a> {
                 return Ok(());
             };
             let instruction = self.inference.decode(spot).ok_or(Contradiction)?;
-            self.claim(address, state.frame, &instruction);
+            if let Some(length) = self.inference.probing_loop(spot, &instruction)
+                && let Some(frame) = state.probe(abi)
+            {
+                self.claim(address, frame, length);
+                address += u64::from(length);
+                continue;
+            }
+            self.claim(address, state.frame, instruction.length);
             let next = address + u64::from(instruction.length);
             let flow = instruction.flow;
             if flow == Flow::SystemCall
@@ -188,13 +162,15 @@ impl<'i, 'a> Flood<'i, 'a> {
             let Some(joined) = known.join(frame, abi) else {
                 // Either side may be the wrong one.
                 if !self.claimed.is_empty() {
-                    self.suspect(part);
+                    self.parts.suspect(part);
                 }
                 return Err(Contradiction);
             };
             // A loop at the start of a part shows that the part is no other function.
-            let is_own_start = part == self.current() && self.claimed.first() == Some(&address);
-            self.reach(part - usize::from(is_own_start && part != FIRST));
+            let is_own_start =
+                part == self.parts.current() && self.claimed.first() == Some(&address);
+            self.parts
+                .reach(part - usize::from(is_own_start && part != FIRST));
             *frame = joined;
             return Ok(self
                 .inference
@@ -219,13 +195,13 @@ impl<'i, 'a> Flood<'i, 'a> {
             },
         };
         if fits {
-            self.reach(OUTSIDE);
+            self.parts.reach(OUTSIDE);
         }
         Ok(None)
     }
 
-    fn claim(&mut self, address: u64, frame: Frame, instruction: &Instruction) {
-        let (length, part) = (instruction.length, self.current());
+    fn claim(&mut self, address: u64, frame: Frame, length: u8) {
+        let part = self.parts.current();
         let entry = self.claims.entry(address);
         entry
             .and_modify(|claim| claim.frame = frame)
@@ -247,10 +223,10 @@ impl<'i, 'a> Flood<'i, 'a> {
         mut state: State,
     ) -> Result<(), Contradiction> {
         state.call(self.inference.abi).ok_or(Contradiction)?;
-        let (current, is_aligned) = (self.current(), state.frame.is_aligned());
+        let (current, is_aligned) = (self.parts.current(), state.frame.is_aligned());
         // The mark of having run into the next function, on x86_64.
-        if (self.parts[current].was_aligned.zip(is_aligned)) == Some((true, false)) {
-            self.suspect(current);
+        if (self.parts.last().was_aligned.zip(is_aligned)) == Some((true, false)) {
+            self.parts.suspect(current);
         }
         if current == FIRST {
             *self.calls_aligned.get_or_insert(true) &= is_aligned != Some(false);
@@ -266,7 +242,8 @@ impl<'i, 'a> Flood<'i, 'a> {
             let part = Part {
                 parent: current,
                 is_doubtful: returns == Returns::Perhaps,
-                vouches: is_aligned != Some(false) || returns == Returns::Surely,
+                vouches: is_aligned != Some(false)
+                    || returns == Returns::Surely && callee.is_some(),
                 was_aligned: is_aligned,
                 ..Part::default()
             };
@@ -277,16 +254,20 @@ impl<'i, 'a> Flood<'i, 'a> {
 
     fn leave(&mut self, flow: Flow, address: u64, frame: Frame) -> Result<(), Contradiction> {
         let abi = self.inference.abi;
+        let may_be_plt = self.why != Start::PossibleBlock && self.parts.current() == FIRST;
+        let had_frame = self.parts.last().was_aligned == Some(true);
         match flow {
-            Flow::Return(link) if frame.is_unwound(link, abi) => self.reach(OUTSIDE),
-            Flow::ImportJump if frame.is_unwound(None, abi) || frame.enters_resolver(abi) => {
-                self.reach(OUTSIDE);
+            Flow::Return(link) if frame.is_unwound(link, abi) => self.parts.reach(OUTSIDE),
+            Flow::ImportJump
+                if frame.is_unwound(None, abi) || may_be_plt && frame.enters_resolver(abi) =>
+            {
+                self.parts.reach(OUTSIDE);
             }
             Flow::IndirectJump if !frame.is_unwound(None, abi) => {
-                (self.loose_ends).push((self.current(), address, LooseEnd::Switch(frame)));
+                (self.loose_ends).push((self.parts.current(), address, LooseEnd::Switch(frame)));
             }
             // A tail call is evidence once a frame has been taken down for it.
-            Flow::IndirectJump if self.current() != FIRST => self.reach(OUTSIDE),
+            Flow::IndirectJump if had_frame => self.parts.reach(OUTSIDE),
             Flow::IndirectJump => {}
             Flow::Trap => self.has_trap = true,
             _ => return Err(Contradiction),
@@ -294,32 +275,26 @@ impl<'i, 'a> Flood<'i, 'a> {
         Ok(())
     }
 
-    fn settle(mut self, why: Start) -> bool {
-        for number in (FIRST..self.parts.len()).rev() {
-            let part = self.parts[number];
-            if part.vouches {
-                let reaches = &mut self.parts[part.parent].reaches;
-                *reaches = part.reaches.min(*reaches);
-            }
-        }
-        let first = self.parts[FIRST];
-        let is_believed = match why {
+    fn settle(mut self) -> bool {
+        let first = self.parts.gather_evidence();
+        let is_believed = match self.why {
             Start::Entry => true,
+            // GCC leaves the stack unaligned for a callee that it knows, but so does a wrong guess.
+            Start::PossibleEntry { .. } if self.calls_aligned == Some(false) => {
+                first.reaches == OUTSIDE && !self.has_failed
+            }
             _ if first.reaches == OUTSIDE => true,
             // A block from the middle of a function would have the stack aligned already.
             Start::PossibleEntry { is_alone } => {
-                !first.is_suspect && self.calls_aligned.unwrap_or(is_alone && !self.has_trap)
+                let is_plain = !self.has_trap && self.loose_ends.is_empty();
+                !first.is_suspect && self.calls_aligned.unwrap_or(is_alone && is_plain)
             }
             Start::PossibleBlock => false,
         };
         if !is_believed {
             return false;
         }
-        let mut kept = vec![true; self.parts.len()];
-        for (number, part) in self.parts.iter().enumerate().skip(FIRST + 1) {
-            let needs_evidence = part.is_doubtful || part.is_suspect;
-            kept[number] = kept[part.parent] && (!needs_evidence || part.reaches < number);
-        }
+        let kept = self.parts.kept();
         for (address, claim) in self.claims.iter().filter(|it| kept[it.1.part]) {
             self.inference.settle(*address, claim.length, claim.frame);
         }

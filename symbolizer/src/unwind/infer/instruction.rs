@@ -66,6 +66,20 @@ pub(super) enum Effect {
     Clobber(u32),
 }
 
+impl Effect {
+    /// One bit for each register.
+    pub fn written(self) -> u32 {
+        match self {
+            Self::Copy { to, .. }
+            | Self::Constant { to, .. }
+            | Self::Add { to, .. }
+            | Self::Load { to, .. } => 1 << to,
+            Self::Store { .. } => 0,
+            Self::Clobber(registers) => registers,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Instruction {
     pub length: u8,

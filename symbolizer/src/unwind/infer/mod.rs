@@ -11,6 +11,8 @@ mod code;
 mod flood;
 mod frame;
 mod instruction;
+mod parts;
+mod state;
 mod stubs;
 mod sweep;
 mod x86_64;
@@ -24,7 +26,7 @@ use rustc_hash::FxHashMap;
 use self::code::{Code, Spot};
 use self::flood::{Flood, Start};
 use self::frame::{Abi, Frame};
-use self::instruction::{Decoder, Flow, Instruction};
+use self::instruction::{Condition, Decoder, Effect, Flow, Instruction};
 use self::sweep::Sweep;
 use super::gaps::Gap;
 use super::{Cfa, Machine, Rule, UnwindTable};
@@ -177,7 +179,8 @@ impl<'a> Inference<'a> {
         for (&address, &end) in ends.rev().take(MOST_LOOSE_ENDS) {
             let (LooseEnd::Switch(frame) | LooseEnd::Call(frame)) = end;
             is_alone &= address < *function || matches!(end, LooseEnd::Call(_));
-            if !guesses.contains(&frame) && guesses.len() < MOST_GUESSES {
+            let is_new = !frame.is_unwound(None, self.abi) && !guesses.contains(&frame);
+            if is_new && guesses.len() < MOST_GUESSES {
                 guesses.push(frame);
             }
         }
@@ -200,6 +203,21 @@ impl<'a> Inference<'a> {
     fn decode(&mut self, spot: Spot<'_>) -> Option<Instruction> {
         self.steps_left = self.steps_left.checked_sub(1)?;
         Some(self.decoder.instruction(spot.bytes, spot.at, spot.address))
+    }
+
+    /// The length of the loop of `-fstack-clash-protection`, if `first` at `spot` starts one.
+    fn probing_loop(&self, spot: Spot<'_>, first: &Instruction) -> Option<u8> {
+        const SMALLEST_PAGE: i32 = 4096;
+        let Some(Effect::Copy { to, add, .. }) = first.effects[0] else {
+            return None;
+        };
+        if to != self.abi.sp || add > -SMALLEST_PAGE {
+            return None;
+        }
+        // A store and a comparison come between.
+        let (last, length, flow) = spot.onward(&self.decoder).nth(3)?;
+        let loops = flow == Flow::Branch(spot.address, Condition::NotZero);
+        loops.then(|| (last.at - spot.at) as u8 + length)
     }
 
     fn is_described_entry(&self, address: u64) -> bool {

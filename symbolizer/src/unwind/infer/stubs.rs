@@ -6,8 +6,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::Inference;
 use super::code::Spot;
-use super::frame::{State, Value};
 use super::instruction::{Condition, Effect, Flow};
+use super::state::{State, Value};
 use super::sweep::Returns;
 use crate::binary::Elf;
 use crate::unwind::{Machine, Rule};
