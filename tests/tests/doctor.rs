@@ -256,15 +256,21 @@ fn a_stripped_library_warns_and_a_deleted_one_needs_a_capability() {
 }
 
 #[test]
-fn programs_without_unwind_tables() {
+fn a_program_without_unwind_tables_has_its_rules_inferred() {
+    let diagnosis = Diagnosis::of(start(&fixture("idle-bare")).id());
+    diagnosis.assert("unwind tables", "ok", &["incomplete", "inferred"]);
+    diagnosis.assert("debug info", "warning", &["only symbols", "-g"]);
+}
+
+#[test]
+fn programs_whose_rules_cannot_be_inferred() {
     for (name, what) in [
         ("idle-frame-pointers", "has frame pointers"),
-        ("idle-bare", "has no frame pointers"),
+        ("idle-opaque", "has no frame pointers"),
     ] {
         let diagnosis = Diagnosis::of(start(&fixture(name)).id());
         let words = ["none", what, "-fasynchronous-unwind-tables"];
         diagnosis.assert("unwind tables", "warning", &words);
-        diagnosis.assert("debug info", "warning", &["only symbols", "-g"]);
     }
 }
 

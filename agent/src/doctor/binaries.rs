@@ -81,9 +81,17 @@ fn tables(binary: &Binary) -> Finding {
     let coverage = Coverage::of(binary);
     let percent = coverage.percent();
     let (extent, rest) = match percent {
-        _ if coverage.is_whole() => return Finding::ok(TABLES, "present"),
+        _ if coverage.has_tables() => return Finding::ok(TABLES, "present"),
+        _ if coverage.has_rules() => {
+            let detail =
+                format!("incomplete, but with inferred rules {percent}% of its code is covered");
+            return Finding::ok(TABLES, detail);
+        }
         0..10 => ("none".into(), "it"),
-        _ => (format!("for {percent}% of its code"), "the rest"),
+        _ => (
+            format!("present or inferred for {percent}% of its code"),
+            "the rest",
+        ),
     };
     let detail = match coverage.keeps_frame_pointers() {
         true => {
@@ -129,7 +137,7 @@ fn remedy(is_foreign: bool) -> &'static str {
 }
 
 fn summary(groups: &Groups<'_>) -> Option<Section> {
-    let mut checks = vec![Finding::ok(TABLES, "present in all")];
+    let mut checks = vec![Finding::ok(TABLES, "present or inferred in all")];
     for (&(is_expected, Reverse(source)), paths) in groups {
         let name = match source {
             NameSource::Dwarf => "DWARF",

@@ -1,65 +1,91 @@
 //! Finds and reads a binary's call frame information.
 
-use std::ops::Range;
-
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindContext, UnwindSection, Vendor,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindContext, UnwindSection, Vendor,
 };
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSegment};
 
-use super::{Builder, Machine, Rule, cfi_row};
+use super::{Builder, Machine, Rule, UnwindTable, cfi_row};
 use crate::Binary;
 use crate::binary::Elf;
 
 pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
-pub(super) type Section<'a> = EhFrame<Reader<'a>>;
 type Function<'a> = FrameDescriptionEntry<Reader<'a>>;
 
-pub(super) struct Frames<'a> {
-    section: Section<'a>,
+/// A compressed section can claim any size.
+const MOST_DEBUG_FRAME_BYTES: u64 = 256 << 20;
+
+/// Adds the rules of `.eh_frame`.
+pub(super) fn add_eh_frame(
+    binary: &Binary,
+    elf: &Elf<'_>,
+    machine: Machine,
+    builder: &mut Builder,
+) -> Option<()> {
+    let (address, bytes) = match elf.section_by_name(".eh_frame") {
+        Some(section) => (section.address(), section.data().ok()?),
+        None => as_the_loader_finds_it(elf)?,
+    };
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(vendor(machine));
+    let frames = Frames {
+        section,
+        bases: BaseAddresses::default().set_eh_frame(address),
+        machine,
+    };
+    frames.add_rules(binary, builder);
+    Some(())
+}
+
+/// The rules of `.debug_frame`, which `-g` writes where there is no `.eh_frame`.
+pub(super) fn debug_frame(binary: &Binary, elf: &Elf<'_>, machine: Machine) -> Option<UnwindTable> {
+    let data = elf.section_by_name(".debug_frame")?.compressed_data().ok();
+    let data = data.filter(|it| it.uncompressed_size <= MOST_DEBUG_FRAME_BYTES)?;
+    let bytes = data.decompress().ok()?;
+    let mut section = DebugFrame::new(&bytes, LittleEndian);
+    section.set_address_size(8);
+    section.set_vendor(vendor(machine));
+    let frames = Frames {
+        section,
+        bases: BaseAddresses::default(),
+        machine,
+    };
+    let mut builder = Builder::new();
+    frames.add_rules(binary, &mut builder);
+    Some(builder.table)
+}
+
+/// aarch64 has an instruction of its own, which says that the return address is signed.
+fn vendor(machine: Machine) -> Vendor {
+    match machine {
+        Machine::X86_64 => Vendor::Default,
+        Machine::Aarch64 => Vendor::AArch64,
+    }
+}
+
+struct Frames<Section> {
+    section: Section,
     bases: BaseAddresses,
     machine: Machine,
 }
 
-impl<'a> Frames<'a> {
-    pub fn of(elf: &Elf<'a>, machine: Machine) -> Option<Self> {
-        let (address, bytes) = match elf.section_by_name(".eh_frame") {
-            Some(section) => (section.address(), section.data().ok()?),
-            None => as_the_loader_finds_it(elf)?,
-        };
-        let mut section = EhFrame::new(bytes, LittleEndian);
-        if machine == Machine::Aarch64 {
-            // It has an instruction of its own, which says that the return address is signed.
-            section.set_vendor(Vendor::AArch64);
-        }
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        Some(Self {
-            section,
-            bases,
-            machine,
-        })
-    }
-
-    /// The addresses of each function that it describes.
-    pub fn functions(&self) -> Vec<Range<u64>> {
-        let range = |function: Function<'_>| function.initial_address()..function.end_address();
-        self.entries().map(range).collect()
-    }
-
-    pub fn add_rules(&self, binary: &Binary, builder: &mut Builder) {
+impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
+    fn add_rules(&self, binary: &Binary, builder: &mut Builder) {
         let mut context = UnwindContext::new();
-        for function in self.entries() {
+        // A function that the linker dropped is left at address 0.
+        for function in self.entries().filter(|it| it.initial_address() != 0) {
             self.add_function(binary, &function, &mut context, builder);
         }
+        builder.finish();
     }
 
     fn entries(&self) -> impl Iterator<Item = Function<'a>> {
         let mut entries = self.section.entries(&self.bases);
         std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| match entry {
-            CieOrFde::Fde(partial) => partial.parse(EhFrame::cie_from_offset).ok(),
+            CieOrFde::Fde(partial) => partial.parse(Section::cie_from_offset).ok(),
             CieOrFde::Cie(_) => None,
         })
     }

@@ -1,17 +1,18 @@
 //! One row of DWARF call frame information to one rule.
 
 use gimli::{
-    CfaRule, Encoding, Format, Operation, RegisterRule, UnwindExpression, UnwindTableRow, X86_64,
+    CfaRule, Encoding, Format, Operation, RegisterRule, UnwindExpression, UnwindSection,
+    UnwindTableRow, X86_64,
 };
 
-use super::cfi::{Reader, Section};
+use super::cfi::Reader;
 use super::{Cfa, Machine, Register, Rule, Saved};
 
 /// `returns_by` is the register that the row's function names for its return address.
-pub(super) fn rule(
+pub(super) fn rule<'a>(
     row: &UnwindTableRow<usize>,
     returns_by: gimli::Register,
-    section: &Section<'_>,
+    section: &impl UnwindSection<Reader<'a>>,
     machine: Machine,
 ) -> Rule {
     if row.register(returns_by) == Some(RegisterRule::Undefined) {
@@ -35,7 +36,11 @@ pub(super) fn rule(
     }
 }
 
-fn cfa(rule: &CfaRule<usize>, section: &Section<'_>, machine: Machine) -> Option<Cfa> {
+fn cfa<'a>(
+    rule: &CfaRule<usize>,
+    section: &impl UnwindSection<Reader<'a>>,
+    machine: Machine,
+) -> Option<Cfa> {
     use Operation::{And, Deref, Ge, Plus, PlusConstant, RegisterOffset, Shl, UnsignedConstant};
 
     let expression = match rule {
@@ -89,9 +94,9 @@ fn cfa(rule: &CfaRule<usize>, section: &Section<'_>, machine: Machine) -> Option
     }
 }
 
-fn saved(
+fn saved<'a>(
     rule: Option<RegisterRule<usize>>,
-    section: &Section<'_>,
+    section: &impl UnwindSection<Reader<'a>>,
     machine: Machine,
 ) -> Option<Saved> {
     match rule.unwrap_or(RegisterRule::SameValue) {
@@ -114,7 +119,7 @@ fn saved(
 
 fn operations<'a>(
     expression: &UnwindExpression<usize>,
-    section: &Section<'a>,
+    section: &impl UnwindSection<Reader<'a>>,
 ) -> Option<Vec<Operation<Reader<'a>>>> {
     let encoding = Encoding {
         address_size: 8,

@@ -1,13 +1,14 @@
-//! How much of a binary its own unwind tables describe.
+//! How much of a binary's code has unwind rules, and how much of that from its own tables.
+
+use std::ops::Range;
 
 use object::{Architecture, Object, ObjectSection, ObjectSegment};
 
-use super::Machine;
-use super::cfi::Frames;
+use super::{Builder, Machine, cfi, fill_gaps};
 use crate::Binary;
 use crate::binary::Elf;
 
-/// The start files that toolchains link into everything have no tables, and one frame pointer.
+/// The start files that toolchains link into everything have no tables.
 const START_FILE_BYTES: u64 = 320;
 /// Nor has the padding between functions.
 const MOST_UNDESCRIBED_PERCENT: u64 = 25;
@@ -19,62 +20,72 @@ const MOST_BYTES_PER_FRAME_POINTER: u64 = 2048;
 pub struct Coverage {
     code_bytes: u64,
     undescribed_bytes: u64,
+    /// Of those, the ones for which no rule is inferred either.
+    ruleless_bytes: u64,
     frame_pointers: u64,
 }
 
 impl Coverage {
-    /// Reads all of the code that has no table.
+    /// Does the work of [`UnwindTable::compile`](super::UnwindTable::compile).
     pub fn of(binary: &Binary) -> Self {
         let Some(elf) = binary.elf() else {
             return Self::default();
         };
-        let (start, code) = code(&elf).unwrap_or_default();
-        let offset = |address: u64| address.saturating_sub(start).min(code.len() as u64) as usize;
-        let mut coverage = Self {
-            code_bytes: code.len() as u64,
-            ..Self::default()
+        let code = code(binary, &elf).unwrap_or_default();
+        let missing = |builder: &Builder| -> Vec<_> {
+            let bytes = |gap: Range<u32>| &binary.bytes()[gap.start as usize..gap.end as usize];
+            builder.table.missing(code.clone()).map(bytes).collect()
         };
-        let frames = Machine::of(&elf).and_then(|machine| Frames::of(&elf, machine));
-        let mut functions = frames.map(|it| it.functions()).unwrap_or_default();
-        functions.sort_by_key(|function| function.start);
-        functions.push(u64::MAX..u64::MAX);
-        let mut covered = 0;
-        for function in functions {
-            let gap = code
-                .get(covered..offset(function.start))
-                .unwrap_or_default();
-            coverage.undescribed_bytes += gap.len() as u64;
-            coverage.frame_pointers += frame_pointers(gap, elf.architecture()) as u64;
-            covered = covered.max(offset(function.end));
+        let size = |gaps: &[&[u8]]| gaps.iter().map(|gap| gap.len() as u64).sum();
+        let (machine, mut builder) = (Machine::of(&elf), Builder::new());
+        machine.and_then(|machine| cfi::add_eh_frame(binary, &elf, machine, &mut builder));
+        let undescribed_bytes = size(&missing(&builder));
+        if let Some(machine) = machine {
+            fill_gaps(binary, &elf, machine, &mut builder);
         }
-        coverage
+        let gaps = missing(&builder);
+        let count = |gap: &&[u8]| frame_pointers(gap, elf.architecture()) as u64;
+        Self {
+            code_bytes: code.len() as u64,
+            undescribed_bytes,
+            ruleless_bytes: size(&gaps),
+            frame_pointers: gaps.iter().map(count).sum(),
+        }
     }
 
-    /// Whether no more is missing than in any binary that was built with tables.
-    pub fn is_whole(&self) -> bool {
-        let missing = self.undescribed_bytes.saturating_sub(START_FILE_BYTES);
-        missing * 100 <= self.code_bytes * MOST_UNDESCRIBED_PERCENT
+    /// Whether its tables leave out no more than in any binary that was built with them.
+    pub fn has_tables(&self) -> bool {
+        self.is_little(self.undescribed_bytes.saturating_sub(START_FILE_BYTES))
     }
 
-    /// The share of the code that has a table.
+    /// Whether as much has rules, with the inferred ones.
+    pub fn has_rules(&self) -> bool {
+        self.is_little(self.ruleless_bytes)
+    }
+
+    /// The share of the code that has rules.
     pub fn percent(&self) -> u64 {
-        (self.code_bytes - self.undescribed_bytes) * 100 / self.code_bytes.max(1)
+        (self.code_bytes - self.ruleless_bytes) * 100 / self.code_bytes.max(1)
     }
 
     /// Whether the rest seems to have been built with frame pointers.
     pub fn keeps_frame_pointers(&self) -> bool {
-        self.frame_pointers.saturating_sub(1) * MOST_BYTES_PER_FRAME_POINTER
-            >= self.undescribed_bytes
+        self.frame_pointers * MOST_BYTES_PER_FRAME_POINTER >= self.ruleless_bytes
+    }
+
+    fn is_little(&self, bytes: u64) -> bool {
+        bytes * 100 <= self.code_bytes * MOST_UNDESCRIBED_PERCENT
     }
 }
 
-/// With its address. A segment may hold constants too, so it is the second choice.
-fn code<'a>(elf: &Elf<'a>) -> Option<(u64, &'a [u8])> {
-    if let Some(text) = elf.section_by_name(".text") {
-        return Some((text.address(), text.data().ok()?));
-    }
-    let segment = elf.segments().find(|it| it.permissions().executable())?;
-    Some((segment.address(), segment.data().ok()?))
+/// Its file offsets. A segment may hold constants too, so it is the second choice.
+fn code(binary: &Binary, elf: &Elf<'_>) -> Option<Range<u32>> {
+    let (start, size) = match elf.section_by_name(".text") {
+        Some(text) => text.file_range()?,
+        None => (elf.segments().find(|it| it.permissions().executable())?).file_range(),
+    };
+    let end = start.checked_add(size)?.min(binary.bytes().len() as u64);
+    Some(start.min(end).try_into().ok()?..end.try_into().ok()?)
 }
 
 /// How often `code` copies the stack pointer into the frame pointer.

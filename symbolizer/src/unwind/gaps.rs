@@ -53,7 +53,7 @@ pub(super) fn find<'a>(binary: &'a Binary, elf: &Elf<'_>, table: &UnwindTable) -
 
 /// The address and file offsets of each stretch of code. A segment may hold constants too, so it is
 /// the second choice.
-pub(super) fn code(binary: &Binary, elf: &Elf<'_>) -> Vec<(u64, Range<u32>)> {
+fn code(binary: &Binary, elf: &Elf<'_>) -> Vec<(u64, Range<u32>)> {
     let sections = elf.sections().filter(|section| {
         let flags = section.elf_section_header().sh_flags(elf.endian());
         flags.contains(SHF_EXECINSTR)

@@ -31,17 +31,22 @@ impl UnwindTable {
         if let Some(elf) = binary.elf()
             && let Some(machine) = Machine::of(&elf)
         {
-            if let Some(frames) = cfi::Frames::of(&elf, machine) {
-                frames.add_rules(binary, &mut builder);
-            }
-            builder.finish();
-            let mut gaps = gaps::find(binary, &elf, &builder.table);
-            if is_go(&elf) {
-                gaps.retain(|gap| gap.bytes.len() <= LONGEST_GAP_BESIDE_GO);
-            }
-            builder.fill_gaps(infer::rules(binary, &elf, machine, &builder.table, gaps));
+            cfi::add_eh_frame(binary, &elf, machine, &mut builder);
+            fill_gaps(binary, &elf, machine, &mut builder);
         }
         builder.table
+    }
+}
+
+fn fill_gaps(binary: &Binary, elf: &Elf<'_>, machine: Machine, builder: &mut Builder) {
+    let is_go = is_go(elf);
+    let mut gaps = gaps::find(binary, elf, &builder.table);
+    gaps.retain(|gap| !is_go || gap.bytes.len() <= LONGEST_GAP_BESIDE_GO);
+    builder.fill_gaps(infer::rules(binary, elf, machine, &builder.table, gaps));
+    // It comes last because it need not be right in prologues and epilogues.
+    if !is_go && let Some(debug) = cfi::debug_frame(binary, elf, machine) {
+        let gaps = builder.table.missing(0..u32::MAX);
+        builder.fill_gaps(gaps.flat_map(|gap| debug.within(gap)).collect());
     }
 }
 

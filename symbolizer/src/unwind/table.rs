@@ -59,19 +59,23 @@ impl UnwindTable {
         self.rules[usize::from(self.rows[..after].last().map_or(MISSING, |row| row.rule))]
     }
 
-    /// The stretches of `offsets` that have [`Rule::Missing`].
-    pub(super) fn missing(&self, offsets: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+    /// The stretches of `offsets`, each with its rule.
+    pub(super) fn within(&self, offsets: Range<u32>) -> impl Iterator<Item = (Range<u32>, Rule)> {
         let first = self.rows.partition_point(|row| row.offset <= offsets.start);
         let stretches = (first..=self.rows.len()).map(move |next| {
             let row = self.rows[..next].last();
             let start = row.map_or(0, |row| row.offset).max(offsets.start);
             let end = self.rows.get(next).map_or(u32::MAX, |row| row.offset);
-            let rule = row.map_or(MISSING, |row| row.rule);
+            let rule = self.rules[usize::from(row.map_or(MISSING, |row| row.rule))];
             (start..end.min(offsets.end), rule)
         });
-        stretches
-            .take_while(|(stretch, _)| !stretch.is_empty())
-            .filter_map(|(stretch, rule)| (rule == MISSING).then_some(stretch))
+        stretches.take_while(|(stretch, _)| !stretch.is_empty())
+    }
+
+    /// The stretches of `offsets` that have no rule.
+    pub(super) fn missing(&self, offsets: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let stretches = self.within(offsets);
+        stretches.filter_map(|(stretch, rule)| matches!(rule, Rule::Missing).then_some(stretch))
     }
 }
 

@@ -107,13 +107,24 @@ fn agree_with_the_compiler_on_frames_of_every_shape() {
             "-O0",
             "-Os -fno-omit-frame-pointer",
             "-O2 -fomit-frame-pointer",
+            "-O2 -fomit-frame-pointer -fstack-clash-protection",
         ] {
             let command = format!("{compiler} {flags} -fPIC -shared frames.c -o cart");
             fixture.run(&command);
             for stripped in [false, true] {
                 let score = Score::of(&fixture.bytes(), stripped);
                 assert!(score.instructions > 100, "{command}");
-                assert!(score.wrong.is_empty(), "{command}: {:x?}", score.wrong);
+                // For one instruction after its probing loop, Clang counts from r11, which equals rsp.
+                let is_probed = matches!(
+                    score.wrong[..],
+                    [(_, Rule::Frame { cfa: Cfa::Offset(Register(11), truth), .. }, Rule::Frame { cfa, .. })]
+                        if cfa == Cfa::Offset(Register(7), truth)
+                );
+                assert!(
+                    score.wrong.is_empty() || is_probed,
+                    "{command}: {:x?}",
+                    score.wrong
+                );
                 assert!(score.missing.is_empty(), "{command}: {:x?}", score.missing);
             }
         }
@@ -183,6 +194,39 @@ fn cover_a_static_musl_program_with_its_threads_and_signals() {
         let clone = rules.address("__clone");
         assert_eq!(rules.at(clone), rules.entry());
         assert!((clone..clone + 64).any(|it| rules.at(it) == Rule::Root));
+    }
+}
+
+#[test]
+fn damaged_code_gives_no_panic() {
+    let fixture = Fixture::new();
+    for compiler in [X86_64, AARCH64] {
+        let flags = "-O2 -fno-asynchronous-unwind-tables -fno-unwind-tables -fPIC -shared";
+        fixture.run(&format!("{compiler} {flags} frames.c -o cart"));
+        let whole = fixture.bytes();
+        let elf = object::File::parse(&*whole).unwrap();
+        let (start, size) = elf.section_by_name(".text").unwrap().file_range().unwrap();
+        for at in (start as usize..).take(size as usize).step_by(5) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0x91u8.rotate_left(at as u32);
+            let table = UnwindTable::compile(&Binary::from_bytes(damaged).unwrap());
+            assert!(table.rows().len() > 10, "{compiler}: {at}");
+        }
+    }
+}
+
+#[test]
+fn debug_frame_serves_where_nothing_can_be_inferred() {
+    for flags in ["", "-Wl,--compress-debug-sections=zlib"] {
+        let fixture = Fixture::new();
+        fixture.run(&format!(
+            "{AARCH64} {flags} -static stubs_aarch64.s -o cart"
+        ));
+        let rules = Rules::after(&fixture, "true");
+        let Rule::Frame { cfa, .. } = rules.at(rules.address("unbalanced") + 4) else {
+            panic!("no rule: {flags}");
+        };
+        assert_eq!(cfa, Cfa::Offset(Register(31), 16));
     }
 }
 
