@@ -12,6 +12,7 @@ mod flood;
 mod frame;
 mod instruction;
 mod parts;
+mod realigned;
 mod state;
 mod stubs;
 mod sweep;
@@ -132,7 +133,9 @@ fn function_symbols(elf: &Elf<'_>, code: &Code<'_>) -> Vec<u64> {
 impl<'a> Inference<'a> {
     fn follow_entries(&mut self) {
         for address in self.sweep.entries.clone() {
-            if let Some(spot) = self.code.spot(address) {
+            if let Some(spot) = self.code.spot(address)
+                && !self.follow_realigned(spot)
+            {
                 Flood::run(self, spot, self.abi.entry(), Start::Entry);
             }
         }
@@ -172,6 +175,10 @@ impl<'a> Inference<'a> {
 
     /// `function` is the start of the last function that was found this way.
     fn try_hole(&mut self, spot: Spot<'a>, follows_rule: bool, function: &mut u64) -> bool {
+        if self.follow_realigned(spot) {
+            *function = spot.address;
+            return true;
+        }
         let entries = &self.sweep.entries;
         let before = &entries[..entries.partition_point(|&it| it <= spot.address)];
         let ends = (self.loose_ends).range(before.last().copied().unwrap_or(0)..spot.address);
