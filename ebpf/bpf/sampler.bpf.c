@@ -70,7 +70,7 @@ SECTION("perf_event") int take_sample(struct saved_registers *interrupted)
     sample->process = id;
     start_sample(run.scratch, process, task, image);
     add_kernel_stack(sample, interrupted);
-    walk_user_stack(&run, task);
+    walk_user_stack(&run);
     if (run.scratch->process.ring)
         add_ring_evidence(&run);
     add_heap_evidence();

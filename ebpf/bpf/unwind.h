@@ -196,6 +196,8 @@ INLINE bool locate(const struct memory *memory, u32 list, u32 count, struct walk
 // Moves `walk` to the caller, or says in it why not.
 INLINE bool step(const struct memory *memory, struct walk *walk, union rule *rule)
 {
+    if (walk->flags & WALK_32_BIT)
+        return stop(walk, END_NOT_64_BIT);
     // The call returns on two stacks, and a rule can describe only the old one.
     if (walk->flags & WALK_NEW_STACK || rule->kind == RULE_ROOT)
         return stop(walk, END_ROOT);

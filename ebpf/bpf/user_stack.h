@@ -27,11 +27,13 @@ INLINE void start_walk(struct walk *walk, struct task_struct *task)
     walk->address_mask = address_mask;
     walk->known = ALL_REGISTERS;
     walk->indirect = 0;
-    walk->flags = 0;
     walk->end = END_NOT_YET;
 
     if (KERNEL_FIELD(task, flags) & TASK_EXITING) {
         walk->end = END_EXITING;
+    } else if (walk->flags & WALK_32_BIT) {
+        // Its registers and calls have other numbers.
+        return;
     } else if (walk->registers[SP] == 0) {
         walk->end = END_KERNEL_WORKER;
     } else if (call.number == CALL_EXECVE || call.number == CALL_EXECVEAT) {
@@ -42,6 +44,16 @@ INLINE void start_walk(struct walk *walk, struct task_struct *task)
         walk->pc -= 1;
         walk->flags = starts_on_new_stack(task, &call) ? WALK_IN_CALL | WALK_NEW_STACK : WALK_IN_CALL;
     }
+}
+
+// Apart, because its copy of the registers would count towards the 512 bytes of stack that the
+// deepest chain of calls may use.
+__attribute__((noinline)) int start_user_walk(void)
+{
+    struct scratch *state = only_element(&scratch);
+    if (state)
+        start_walk(&state->walk, bpf_get_current_task_btf());
+    return 0;
 }
 
 // Global, so that the verifier checks the search and the step apart instead of each pair of paths.
@@ -77,10 +89,10 @@ static long walk_one_frame(u64 index, struct run *run)
     return step(&run->memory, &state->walk, &state->rule) ? LOOP_ON : LOOP_DONE;
 }
 
-INLINE void walk_user_stack(struct run *run, struct task_struct *task)
+INLINE void walk_user_stack(struct run *run)
 {
     struct scratch *state = run->scratch;
-    start_walk(&state->walk, task);
+    start_user_walk();
     state->mapping.length = 0;
     state->jit.misses = 0;
     if (state->walk.end == END_NOT_YET)

@@ -22,6 +22,7 @@ enum end {
     END_UNREADABLE,
     END_BAD_FRAME,
     END_TOO_DEEP,
+    END_NOT_64_BIT,
 };
 
 enum walk_flag {
@@ -30,6 +31,7 @@ enum walk_flag {
     WALK_IN_CALL = 4,      // the frame is inside a system call
     WALK_NEW_STACK = 8,    // that call has just made the thread, with a stack of its own
     WALK_FROM_STUB = 16,   // the first frame is one of .NET's stubs
+    WALK_32_BIT = 32,      // the thread runs a 32-bit program
     WALK_LASTING = WALK_GUESSED | WALK_FROM_STUB,
 };
 

@@ -85,11 +85,8 @@ impl SamplerError {
             let text = chain().last().map_or_else(String::new, ToString::to_string);
             // The verifier also refuses with EACCES, and gives its reason at the end of its log.
             let log = error.to_string();
-            let verdict = log
-                .lines()
-                .skip(1)
-                .filter(|line| !is_verifier_total(line))
-                .last();
+            let (_, log) = log.split_once("Verifier output:").unwrap_or_default();
+            let verdict = (log.lines().map(str::trim)).rfind(|line| !is_verifier_total(line));
             let remedy = match code {
                 Some(libc::EPERM | libc::EACCES) if verdict.is_none() => {
                     return Self::Forbidden(action);
@@ -112,5 +109,30 @@ impl SamplerError {
 
 fn is_verifier_total(line: &str) -> bool {
     let totals = ["processed ", "verification time", "stack depth"];
-    line.trim().is_empty() || totals.iter().any(|total| line.starts_with(total))
+    line.is_empty() || totals.iter().any(|total| line.starts_with(total))
+}
+
+#[cfg(test)]
+mod tests {
+    use aya::programs::ProgramError;
+    use aya_obj::VerifierLog;
+
+    use super::*;
+
+    #[test]
+    fn the_verifiers_refusal_is_not_taken_for_a_missing_permission() {
+        let message = |log: &str| {
+            let error = ProgramError::LoadError {
+                io_error: io::Error::from_raw_os_error(libc::EACCES),
+                verifier_log: VerifierLog::new(log.into()),
+            };
+            SamplerError::at("load")(error).to_string()
+        };
+        let verdict = "combined stack size of 8 calls is 544. Too large";
+        for before in ["", "0: (b7) r0 = 0\n"] {
+            let refused = message(&format!("{before}{verdict}\nprocessed 9098 insns\n"));
+            assert!(refused.contains(verdict), "{refused}");
+        }
+        assert!(message("").contains("did not permit"));
+    }
 }

@@ -54,6 +54,8 @@ pub enum End {
     BadFrame,
     /// The stack has more than 1,024 frames.
     TooDeep,
+    /// The program is a 32-bit one.
+    Not64Bit,
     /// Other code had replaced what the sampler took to be at an address.
     StaleMapping,
 }
@@ -72,6 +74,7 @@ impl End {
             9 => Self::LostRegister,
             10 => Self::Unreadable,
             12 => Self::TooDeep,
+            13 => Self::Not64Bit,
             _ => Self::BadFrame,
         }
     }
@@ -97,6 +100,7 @@ impl End {
             Self::Unreadable => "unreadable",
             Self::BadFrame => "bad_frame",
             Self::TooDeep => "too_deep",
+            Self::Not64Bit => "not_64_bit",
             Self::StaleMapping => "stale_mapping",
         }
     }

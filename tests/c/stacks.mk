@@ -10,3 +10,8 @@ $(OUT)/stacks-musl: FLAGS = -static
 
 $(addprefix $(OUT)/,$(STACKS)): stacks.c
 	$(COMPILE) -fno-builtin-labs
+
+ifeq ($(ARCH),x86_64)
+GUEST += narrow
+endif
+$(OUT)/narrow: FLAGS = -m32 -static -nostdlib -fno-omit-frame-pointer

@@ -128,3 +128,13 @@ fn inside_the_dynamic_linkers_lazy_binding() {
     let depth = |stack: &Stack| stack.frames.iter().rev().position(|it| it == "plt_2");
     assert!(recording.count(|stack| depth(stack) >= Some(1)) >= 30);
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_gets_no_callers_and_says_why() {
+    let recording = Record::new().command([fixture("narrow")]);
+    let own = |stack: &Stack| stack.within("narrow+").len();
+    assert_eq!(recording.count(|stack| own(stack) > 1), 0);
+    let counted = recording.stats["truncated_by"]["not_64_bit"].as_u64();
+    assert!(counted >= Some(recording.count(|stack| own(stack) == 1).max(5)));
+}

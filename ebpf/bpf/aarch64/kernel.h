@@ -6,6 +6,7 @@
 #include "../walk.h"
 
 enum { CALL_CLONE = 220, CALL_EXECVE = 221, CALL_EXECVEAT = 281, CALL_CLONE3 = 435 };
+enum { STATE_IS_32_BIT = 0x10 };
 
 // The start of the kernel's pt_regs. Up to `pstate` it is part of the ABI.
 struct saved_registers {
@@ -46,6 +47,7 @@ INLINE void load_registers(struct walk *walk, const struct saved_registers *save
     bpf_probe_read_kernel(registers, sizeof(walk->registers), saved->general);
     bpf_probe_read_kernel(&at, sizeof(at), &saved->state);
     walk->pc = at.pc;
+    walk->flags = at.pstate & STATE_IS_32_BIT ? WALK_32_BIT : 0;
 
     *call = (struct system_call){at.system_call, at.first_argument, registers[X1], registers[X0]};
     // An interrupt right after a call leaves no number, but x8 still has it.

@@ -6,7 +6,7 @@
 #include "../walk.h"
 
 enum { CALL_CLONE = 56, CALL_EXECVE = 59, CALL_EXECVEAT = 322, CALL_CLONE3 = 435 };
-enum { CLONE_VM = 0x100, LONGEST_CHECK_OF_RESULT = 8 };
+enum { SEGMENT_OF_32_BIT_CODE = 0x23, CLONE_VM = 0x100, LONGEST_CHECK_OF_RESULT = 8 };
 
 // The order of the kernel's pt_regs, which is part of its ABI.
 struct saved_registers {
@@ -46,6 +46,7 @@ INLINE void load_registers(struct walk *walk, const struct saved_registers *save
     to[R8] = at.r8, to[R9] = at.r9, to[R10] = at.r10, to[R11] = at.r11;
     to[R12] = at.r12, to[R13] = at.r13, to[R14] = at.r14, to[R15] = at.r15;
     walk->pc = at.rip;
+    walk->flags = (u16)at.cs == SEGMENT_OF_32_BIT_CODE ? WALK_32_BIT : 0;
 
     *call = (struct system_call){at.system_call, at.rdi, at.rsi, at.rax};
     // The instruction copies its end into rcx. A signal handler and a new program start elsewhere.
