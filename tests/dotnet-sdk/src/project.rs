@@ -11,6 +11,15 @@ use crate::{Sdk, workspace};
 const NO_PACKAGE_SOURCES: &str =
     "<configuration><packageSources><clear /></packageSources></configuration>";
 
+/// MSBuild and the compiler end before optimized code or a GC of many threads would pay.
+const SHORT_RUN: [(&str, &str); 5] = [
+    ("DOTNET_TieredCompilation", "1"),
+    ("DOTNET_TC_CallCounting", "0"),
+    ("DOTNET_gcServer", "0"),
+    ("DOTNET_gcConcurrent", "0"),
+    ("DOTNET_EnableWriteXorExecute", "0"),
+];
+
 /// A folder with one `.csproj`, and how to build it.
 ///
 /// The build is for `Release` and the SDK's own framework, with warnings as errors and no NuGet.
@@ -133,7 +142,7 @@ impl Project {
             .current_dir(scratch)
             .env("DOTNET_CLI_HOME", scratch)
             .env("DOTNET_EnableDiagnostics", "0")
-            .env("DOTNET_TieredPGO", "0")
+            .envs(SHORT_RUN)
             .env("MSBUILDDISABLENODEREUSE", "1")
             .arg(self.sdk.directory().join("MSBuild.dll"))
             .arg(file)
