@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use rustix::fs::{FlockOperation, flock};
 
@@ -13,29 +13,27 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Whether this is one of the virtual machines, whose CPU is some 30 times slower than a real one.
+pub fn is_guest() -> bool {
+    std::env::var_os("AWAITSCOPE_GUEST").is_some_and(|value| value == "1")
+}
+
+/// For amounts of work or of time.
+pub fn on_host_or_guest<T>(host: T, guest: T) -> T {
+    if is_guest() { guest } else { host }
+}
+
 /// The `awaitscope` binary.
 pub fn agent() -> &'static Path {
     static AGENT: LazyLock<PathBuf> =
-        LazyLock::new(|| match std::env::var_os("AWAITSCOPE_AGENT") {
-            Some(path) => path.into(),
-            None => build("release", &["awaitscope"]).join("release/awaitscope"),
-        });
+        LazyLock::new(|| named_or_built("AWAITSCOPE_AGENT", "tested/awaitscope"));
     &AGENT
 }
 
 /// `shop`, `shop-load`, `scenes`, `layers` or one of the C SDK's libraries, built for release with debug info,
 /// LTO and no frame pointers.
 pub fn program(name: &str) -> PathBuf {
-    static FOLDER: LazyLock<PathBuf> =
-        LazyLock::new(|| match std::env::var_os("AWAITSCOPE_PROGRAMS") {
-            Some(path) => path.into(),
-            None => build(
-                "service",
-                &["awaitscope-c", "awaitscope-example", "awaitscope-scenes"],
-            )
-            .join("service"),
-        });
-    FOLDER.join(name)
+    named_or_built("AWAITSCOPE_PROGRAMS", "service").join(name)
 }
 
 /// A file that `tests/c/Makefile` makes. Tests share it, so one that changes it copies it first.
@@ -59,25 +57,22 @@ pub fn fixture(name: &str) -> PathBuf {
     folder.join(name)
 }
 
-/// Returns the target folder.
-fn build(profile: &str, packages: &[&str]) -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .current_dir(workspace())
-        .args(["build", "--quiet", "--profile", profile]);
-    cargo.args(packages.iter().flat_map(|package| ["--package", package]));
-    // What cargo sets for a test would make build scripts look out of date.
-    for (name, _) in std::env::vars_os() {
-        let name = name.to_string_lossy();
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&*name);
-        }
+fn named_or_built(variable: &str, in_target_folder: &str) -> PathBuf {
+    static BUILT: Once = Once::new();
+    if let Some(path) = std::env::var_os(variable) {
+        return path.into();
     }
-    assert!(
-        cargo.status().unwrap().success(),
-        "{packages:?} do not build"
-    );
-    target_folder()
+    BUILT.call_once(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo
+            .current_dir(workspace())
+            .args(["xtask", "build-programs"]);
+        assert!(
+            cargo.status().unwrap().success(),
+            "the programs do not build"
+        );
+    });
+    target_folder().join(in_target_folder)
 }
 
 fn target_folder() -> PathBuf {

@@ -8,7 +8,7 @@ mod record;
 mod recording;
 mod target;
 
-pub use built::{agent, fixture, program, workspace};
+pub use built::{agent, fixture, is_guest, on_host_or_guest, program, workspace};
 pub use doctor::Diagnosis;
 pub use footprint::{Footprint, watched_processes};
 pub use record::{Record, Recorder};

@@ -1,4 +1,4 @@
-//! The symbolizer against llvm-symbolizer, on the agent's own binary.
+//! The symbolizer against llvm-symbolizer, on the example service.
 
 use std::collections::BTreeMap;
 use std::io::{Seek, Write};
@@ -26,7 +26,7 @@ fn ask_llvm(addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
         "--no-debuginfod",
         "--obj",
     ])
-    .arg(awaitscope_tests::agent());
+    .arg(awaitscope_tests::program("shop"));
     let answers = llvm
         .stdin(input)
         .output()
@@ -113,7 +113,7 @@ fn explain(
 
 #[test]
 fn names_inlining_and_lines_agree() {
-    let path = awaitscope_tests::agent();
+    let path = &awaitscope_tests::program("shop");
     let bytes = std::fs::read(path).unwrap();
     let elf = object::File::parse(&*bytes).unwrap();
     let text = elf.section_by_name(".text").unwrap();

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::shell::{line, run, target, workspace};
+use crate::shell::{announce, line, run, target, workspace};
 
 /// What tests record. They are built as a service would be, and have no tests of their own.
 pub const PROGRAMS: [&str; 4] = [
@@ -32,6 +32,7 @@ pub struct Suite {
     /// are the tests in `sdk/src`.
     pub name: String,
     pub binary: PathBuf,
+    pub package: PathBuf,
 }
 
 impl Cargo {
@@ -66,6 +67,12 @@ impl Cargo {
         run(self.command("build", "service").args(packages))
     }
 
+    /// The agent and every suite.
+    pub fn all_suites(&self) -> Result<Vec<Suite>> {
+        let targets = ["--bin=awaitscope", "--tests", "--test=machine"];
+        suites_of(self.tested("build").args(targets))
+    }
+
     /// The agent and at least these suites.
     pub fn suites(&self, names: &[&str]) -> Result<Vec<Suite>> {
         let (mut cargo, mut suites) = (self.tested("build"), Vec::new());
@@ -88,6 +95,7 @@ impl Cargo {
 
 /// The agent as users get it, and the example service.
 pub fn release() -> Result<()> {
+    announce("Building awaitscope and the example service");
     let cargo = Cargo::default();
     run(cargo
         .command("build", "release")
@@ -121,5 +129,6 @@ fn suite(artifact: &Value) -> Option<Suite> {
     Some(Suite {
         name: name.strip_prefix("tests/").unwrap_or(&name).into(),
         binary: artifact["executable"].as_str()?.into(),
+        package: package.into(),
     })
 }

@@ -21,7 +21,6 @@ impl Drop for Running {
 
 pub fn show() -> Result<()> {
     setup::packages(&[setup::C_COMPILER])?;
-    announce("Building awaitscope and the example service");
     build::release()?;
     let target = target()?;
     let (graph, folded) = (target.join("demo.svg"), target.join("demo.folded"));

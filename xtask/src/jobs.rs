@@ -45,10 +45,20 @@ pub fn run_all(jobs: Vec<Job>, width: usize) -> Result<()> {
 }
 
 impl Job {
+    /// Runs Rust's test harness.
+    pub fn of_tests(name: &str, command: Command) -> Self {
+        Self {
+            name: name.into(),
+            command,
+            patience: None,
+            judge: Box::new(|output| Ok(format!("{} passed", passed(output)))),
+        }
+    }
+
     fn run(&mut self, is_live: bool) -> Result<()> {
         let folder = target()?.join("logs");
         std::fs::create_dir_all(&folder)?;
-        let path = folder.join(format!("{}.log", self.name.replace('/', "-")));
+        let path = folder.join(format!("{}.log", self.name.replace(['/', ' '], "-")));
         let log = File::create(&path)?;
         let command = self.command.stdin(Stdio::null());
         let child = command.stdout(log.try_clone()?).stderr(log).spawn();

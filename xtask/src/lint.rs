@@ -2,44 +2,54 @@
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{announce, line, run};
-use crate::{generated, setup};
+use crate::build::Cargo;
+use crate::shell::{line, run};
+use crate::timing::step;
+use crate::{generated, setup, vm};
 
 pub fn run_all() -> Result<()> {
-    setup::packages(
-        &[
-            &setup::LINTERS[..],
-            &setup::TEST_BUILDERS,
-            &setup::BPF_COMPILER,
-        ]
-        .concat(),
-    )?;
+    let needs = [
+        &setup::LINTERS[..],
+        &setup::TEST_BUILDERS,
+        &setup::BPF_COMPILER,
+    ];
+    setup::packages(&needs.concat())?;
     setup::rust_linters()?;
+    let foreign = vm::foreign_cargo()?;
 
-    announce("Linting C and shell");
+    step("Linting C and shell", c_and_shell)?;
+    step("Checking the built files against their sources", || {
+        generated::EBPF.check()?;
+        generated::BRIDGE.check()
+    })?;
+    step("Linting Rust", || {
+        run(&mut line("cargo fmt --all --check"))?;
+        let host = Cargo::default();
+        clippy(&host, "--workspace --all-targets", "")?;
+        clippy(&host, "--package awaitscope-sdk --no-default-features", "")?;
+        let portable = "--package awaitscope-sdk --features c --no-deps";
+        clippy(&host, portable, "--cfg awaitscope_portable")
+    })?;
+    // Without tests, so the agent also has to do without the features that they turn on.
+    step("Linting Rust for the other architecture", || {
+        clippy(&foreign, "--package awaitscope --package awaitscope-c", "")
+    })
+}
+
+fn c_and_shell() -> Result<()> {
     run(line("clang-format-19 --dry-run --Werror").args(files(&["*.c", "*.h", "*.cpp", "*.hpp"])?))?;
     run(&mut line(
         "cc -fsyntax-only -Wall -Wextra -Werror -Iebpf/bpf/x86_64 ebpf/bpf/host.c",
     ))?;
-    run(line("shellcheck .ci/run").args(files(&["*.sh"])?))?;
+    run(line("shellcheck .ci/run").args(files(&["*.sh"])?))
+}
 
-    announce("Checking the built files against their sources");
-    generated::EBPF.check()?;
-    generated::BRIDGE.check()?;
-
-    announce("Linting Rust");
-    run(&mut line("cargo fmt --all --check"))?;
-    let clippy = |what: &str, flags: &str| {
-        run(&mut line(&format!(
-            "cargo clippy --locked {what} -- -D warnings {flags}"
-        )))
-    };
-    clippy("--workspace --all-targets", "")?;
-    clippy("--package awaitscope-sdk --no-default-features", "")?;
-    clippy(
-        "--package awaitscope-sdk --features c --no-deps",
-        "--cfg awaitscope_portable",
-    )
+/// In the profile of the tests, which then need not build macros and C libraries again.
+fn clippy(cargo: &Cargo, what: &str, flags: &str) -> Result<()> {
+    let words = format!("{what} -- -D warnings {flags}");
+    run(cargo
+        .command("clippy", "tested")
+        .args(words.split_whitespace()))
 }
 
 fn files(patterns: &[&str]) -> Result<Vec<String>> {

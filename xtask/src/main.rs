@@ -1,8 +1,10 @@
 //! `cargo xtask`: the one door for every chore.
 
+mod bench;
 mod build;
 mod demo;
 mod generated;
+mod harness;
 mod jobs;
 mod lint;
 mod setup;
@@ -24,7 +26,10 @@ enum Chore {
     Demo,
     /// Run the linters and all tests
     Test {
-        /// Skip the linters, and pass these to cargo test
+        /// Skip the linters and the virtual machines
+        #[arg(long)]
+        host: bool,
+        /// Skip those too, and pass these to cargo test
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         only: Vec<String>,
     },
@@ -38,6 +43,8 @@ enum Chore {
         #[arg(value_parser = ["native", "dotnet"])]
         part: Option<String>,
     },
+    /// Build the agent and the programs that the end-to-end tests run
+    BuildPrograms,
     /// Rebuild the checked-in BPF object
     BuildEbpf,
     /// Rebuild the checked-in .NET bridge
@@ -48,10 +55,12 @@ fn main() -> ExitCode {
     let start = Instant::now();
     let result = match Chore::parse() {
         Chore::Demo => demo::show(),
-        Chore::Test { only } => test::test(&only),
+        Chore::Test { host, only } if only.is_empty() => test::all(host),
+        Chore::Test { only, .. } => test::only(&only),
+        Chore::BuildPrograms => test::programs(),
         Chore::Vm(options) => vm::chore(&options),
         Chore::Lint => lint::run_all(),
-        Chore::Bench { part } => test::bench(part.as_deref()),
+        Chore::Bench { part } => bench::measure(part.as_deref()),
         Chore::BuildEbpf => generated::EBPF.rebuild(),
         Chore::BuildBridge => generated::BRIDGE.rebuild(),
     };

@@ -40,6 +40,10 @@ pub const TEST_TOOLS: &[Need] = &[
         "aarch64-linux-gnu-ld.bfd --version",
         "binutils-aarch64-linux-gnu",
     ),
+    (
+        "test -e /usr/aarch64-linux-gnu/lib/libc.so.6",
+        "libc6-arm64-cross",
+    ),
     ("dwz --version", "dwz"),
     ("xz --version", "xz-utils"),
     ("eu-strip --version", "elfutils"),
@@ -121,6 +125,16 @@ pub const INSTALLED: &str = ".installed";
 
 pub fn is_installed((folder, _): Environment) -> Result<bool> {
     Ok(tools()?.join(folder).join(INSTALLED).exists())
+}
+
+/// After this, `environments` does not use apt.
+pub fn prepare_for(wanted: &[Environment]) -> Result<()> {
+    for &environment in wanted {
+        if !is_installed(environment)? {
+            return conda_installer().map(drop);
+        }
+    }
+    Ok(())
 }
 
 pub fn environments(wanted: &[Environment]) -> Result<()> {

@@ -1,79 +1,110 @@
-//! The tests and the benchmark. Both load BPF, so they run as root; cargo itself never does.
+//! The tests. They load BPF, so they run as root; cargo itself never does.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
+use crate::build::{Cargo, PROGRAMS, Suite};
+use crate::jobs::{self, Job};
 use crate::shell::{announce, as_root, is_root, line, run, target};
-use crate::{build, lint, setup};
+use crate::timing::step;
+use crate::{harness, lint, setup, vm};
 
-/// What sudo would take away.
-const KEPT: [&str; 6] = [
-    "PATH",
-    "HOME",
-    "CARGO_HOME",
-    "RUSTUP_HOME",
-    "RUST_BACKTRACE",
-    "AWAITSCOPE_DOTNET",
-];
+/// A suite keeps two cores busy only part of the time, and a guest likewise.
+const AT_ONCE: usize = 2;
 
-/// `NAME=value` for all that the harness needs.
-fn variables() -> Result<Vec<String>> {
-    let built = [
-        ("AWAITSCOPE_AGENT", target()?.join("release/awaitscope")),
-        ("AWAITSCOPE_PROGRAMS", target()?.join("service")),
-        ("AWAITSCOPE_TOOLS", setup::tools()?),
-    ];
-    let built = built.map(|(name, path)| format!("{name}={}", path.display()));
-    let kept = KEPT.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-    // Some distributions set it for every user, and neither the agent nor perf may ask a server.
-    let offline = "DEBUGINFOD_URLS=".to_owned();
-    Ok(kept
-        .into_iter()
-        .flatten()
-        .chain(built)
-        .chain([offline])
-        .collect())
-}
+/// These start first, so that short suites fill the end.
+const LONG: [&str; 4] = ["dotnet", "symbolizer/elf", "processes", "coroutines"];
 
-pub fn test(only: &[String]) -> Result<()> {
-    setup::packages(
-        &[
-            &setup::TEST_BUILDERS[..],
-            &setup::FIXTURE_BUILDERS,
-            &setup::BPF_COMPILER,
-            setup::TEST_TOOLS,
-        ]
-        .concat(),
-    )?;
-    setup::environments(&[&setup::DOTNET[..], &[setup::POWERSHELL]].concat())?;
-    if only.is_empty() {
+pub fn all(host_alone: bool) -> Result<()> {
+    let guests = (!host_alone).then(vm::Options::default);
+    install(guests.as_ref())?;
+    if !host_alone {
         lint::run_all()?;
     }
-    build::release()?;
-    build::Cargo::default().programs(&build::PROGRAMS)?;
+    let cargo = Cargo::default();
+    let mut suites = step("Building the agent and the tests", || cargo.all_suites())?;
+    step("Building the programs to record", || {
+        cargo.programs(&PROGRAMS)
+    })?;
+    let mut jobs = guests.map_or(Ok(Vec::new()), |guests| guests.build())?;
+
+    suites.retain(|suite| suite.name != "machine");
+    suites.sort_by_key(|suite| !LONG.iter().any(|long| suite.name.starts_with(long)));
+    for suite in suites {
+        jobs.push(on_host(suite)?);
+    }
+    let mut examples = cargo.tested("test");
+    examples.arg("--doc");
+    jobs.extend([Job::of_tests("doc examples", examples), loom()?]);
+    step("Running the tests as root", || {
+        // Jobs cannot ask for a password.
+        run(as_root().arg("true"))?;
+        jobs::run_all(jobs, AT_ONCE)
+    })
+}
+
+/// Through `cargo test`, one suite at a time.
+pub fn only(arguments: &[String]) -> Result<()> {
+    install(None)?;
+    programs()?;
     announce("Running the tests as root");
     let sudo = (!is_root()).then(|| "sudo".to_owned());
     let runner: Vec<_> = sudo
         .into_iter()
         .chain(["env".into()])
-        .chain(variables()?)
+        .chain(harness::variables("tested")?)
         .collect();
-    let mut cargo = line("cargo test --locked --workspace --no-fail-fast --config");
-    run(cargo
+    run(Cargo::default()
+        .tested("test")
+        .args(["--no-fail-fast", "--config"])
         .arg(format!("target.'cfg(unix)'.runner={runner:?}"))
-        .args(only))
+        .args(arguments))
 }
 
-pub fn bench(part: Option<&str>) -> Result<()> {
-    setup::packages(&[setup::C_COMPILER, setup::PERF])?;
-    if part != Some("native") {
-        setup::environments(&setup::DOTNET)?;
-    }
-    announce("Building awaitscope and the example service");
-    build::release()?;
-    run(&mut line("cargo build --locked --package awaitscope-bench"))?;
-    announce("Measuring as root; keep the machine otherwise idle");
-    run(as_root()
-        .args(variables()?)
-        .arg(target()?.join("debug/awaitscope-bench"))
-        .args(part))
+/// What the end-to-end suites run.
+pub fn programs() -> Result<()> {
+    announce("Building the agent and the programs to record");
+    let cargo = Cargo::default();
+    cargo.suites(&[])?;
+    cargo.programs(&PROGRAMS)
+}
+
+fn install(guests: Option<&vm::Options>) -> Result<()> {
+    let mut needs = [
+        &setup::LINTERS[..],
+        &setup::TEST_BUILDERS,
+        &setup::FIXTURE_BUILDERS,
+        &setup::BPF_COMPILER,
+        setup::TEST_TOOLS,
+    ]
+    .concat();
+    needs.extend(guests.into_iter().flat_map(vm::Options::needs));
+    let environments = [&setup::DOTNET[..], &[setup::POWERSHELL]].concat();
+    step("Installing what is missing", || {
+        // Before the threads, of which only one may use apt.
+        setup::prepare_for(&environments)?;
+        std::thread::scope(|scope| {
+            let downloads = scope.spawn(|| {
+                setup::environments(&environments)?;
+                run(&mut line("cargo fetch --locked --quiet"))
+            });
+            setup::packages(&needs)?;
+            guests.map(vm::Options::install).transpose()?;
+            downloads.join().map_err(|_| anyhow!("a download failed"))?
+        })
+    })
+}
+
+fn on_host(suite: Suite) -> Result<Job> {
+    let mut command = as_root();
+    command.args(harness::variables("tested")?);
+    command.arg(suite.binary).current_dir(suite.package);
+    Ok(Job::of_tests(&suite.name, command))
+}
+
+/// The flag would rebuild everything, so the ring's models have a folder of their own.
+fn loom() -> Result<Job> {
+    let mut cargo = line("cargo test --locked --package awaitscope-protocol --lib --target-dir");
+    cargo.arg(target()?.join("loom"));
+    cargo.env("RUSTFLAGS", "--cfg awaitscope_loom");
+    Ok(Job::of_tests("loom models", cargo))
 }

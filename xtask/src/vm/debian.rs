@@ -122,7 +122,7 @@ impl Debian {
             format!(
                 "this machine's apt sources have no {package} for {}; the virtual machines need \
                  those of Debian 12 with its security updates, so run them in a container of it, \
-                 or leave them out with `cargo xtask test --workspace`",
+                 or leave them out with `cargo xtask test --host`",
                 self.architecture.debian
             )
         })?;

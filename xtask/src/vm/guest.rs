@@ -59,13 +59,22 @@ pub fn job(machine: &Machine, built: &Built, options: &Options) -> Result<Job> {
 
     let mut qemu = command(format!("qemu-system-{}", architecture.name));
     let common = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio -no-reboot";
-    qemu.args(architecture.board.split(' ').chain(common.split(' ')));
+    qemu.args(["-machine", architecture.board, "-cpu", machine.cpu]);
+    qemu.args(common.split(' '));
     if !options.real_time {
         qemu.args(["-icount", OWN_CLOCK]);
     }
     qemu.arg("-kernel").arg(debian.kernel(machine));
     qemu.arg("-initrd").arg(image).arg("-append");
-    qemu.arg(format!("console={} {KERNEL_OPTIONS}", architecture.console));
+    let fixed = if machine.has_random_addresses {
+        ""
+    } else {
+        "norandmaps"
+    };
+    qemu.arg(format!(
+        "console={} {KERNEL_OPTIONS} {fixed}",
+        architecture.console
+    ));
 
     let (is_script, is_filtered) = (options.shell.is_some(), !options.arguments.is_empty());
     let judge = move |console: &str| {

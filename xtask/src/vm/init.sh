@@ -39,6 +39,9 @@ host_time() {
 step() {
     name=$1 start=$(host_time) status=0
     shift
+    # At Debian's own level, 3, perf events take CAP_SYS_ADMIN. The doctor has to say so.
+    case $name in doctor | script) level=3 ;; *) level=2 ;; esac
+    echo $level >/proc/sys/kernel/perf_event_paranoid
     echo "guest: starting $name"
     "$@" </dev/null || status=$?
     echo "guest: $name ended with status $status after $(($(host_time) - start)) s"

@@ -13,13 +13,12 @@ pub struct Architecture {
     pub console: &'static str,
 }
 
-/// The architected algorithm for pointer authentication is very slow to emulate, and so is SVE.
 pub const ARM64: Architecture = Architecture {
     debian: "arm64",
     name: "aarch64",
     emulator: ("qemu-system-aarch64 --version", "qemu-system-arm"),
     cross_compiler: ("aarch64-linux-gnu-g++ --version", "g++-aarch64-linux-gnu"),
-    board: "-machine virt -cpu max,pauth-impdef=on,sve=off,sme=off",
+    board: "virt",
     console: "ttyAMA0",
 };
 
@@ -28,7 +27,7 @@ pub const AMD64: Architecture = Architecture {
     name: "x86_64",
     emulator: ("qemu-system-x86_64 --version", "qemu-system-x86"),
     cross_compiler: ("x86_64-linux-gnu-g++ --version", "g++-x86-64-linux-gnu"),
-    board: "-machine q35 -cpu qemu64",
+    board: "q35",
     console: "ttyS0",
 };
 
@@ -46,53 +45,80 @@ impl Architecture {
 pub struct Machine {
     pub name: &'static str,
     pub architecture: &'static Architecture,
+    pub cpu: &'static str,
     /// A Debian package that depends on the current build of the kernel.
     pub kernel: &'static str,
-    own_suites: &'static [&'static str],
+    /// QEMU translates a program anew for each address that it is loaded at.
+    pub has_random_addresses: bool,
+    pub suites: &'static [&'static str],
 }
 
-const EVERYWHERE: [&str; 2] = ["ebpf/verifier", "service"];
+/// It signs return addresses. The architected algorithm is very slow to emulate, and so is SVE.
+const NEW_ARM: &str = "max,pauth-impdef=on,sve=off,sme=off";
 
-pub static MACHINES: [Machine; 3] = [
-    // All that a guest can run, since no other test runs this architecture.
+/// The longest runs come first. Each kernel runs `ebpf/verifier` and `service`.
+pub static MACHINES: [Machine; 4] = [
+    // The quickest to emulate, so it has the bulk of the suites.
     Machine {
         name: "arm64",
         architecture: &ARM64,
+        cpu: "neoverse-n1",
         kernel: "linux-image-cloud-arm64",
-        own_suites: &[
-            "ebpf/host_walk",
+        has_random_addresses: false,
+        suites: &[
             "protocol/ring",
-            "sdk/unit",
-            "sdk/records",
             "sdk/tokio",
             "native",
+            "debug_build",
             "chains",
             "tasks",
             "coroutines",
-            "layouts",
             "processes",
             "jit",
             "doctor",
+        ],
+    },
+    // What depends on signed return addresses.
+    Machine {
+        name: "arm64-pac",
+        architecture: &ARM64,
+        cpu: NEW_ARM,
+        kernel: "linux-image-cloud-arm64",
+        has_random_addresses: true,
+        suites: &[
+            "ebpf/verifier",
+            "service",
+            "ebpf/host_walk",
+            "sdk/unit",
+            "sdk/records",
+            "stacks",
+            "layouts",
         ],
     },
     // What depends on the size of a page.
     Machine {
         name: "arm64-16k",
         architecture: &ARM64,
+        cpu: NEW_ARM,
         kernel: "linux-image-6.12-arm64-16k",
-        own_suites: &["sdk/records", "layouts", "machine"],
+        has_random_addresses: true,
+        suites: &[
+            "ebpf/verifier",
+            "service",
+            "ebpf/host_walk",
+            "sdk/records",
+            "stacks",
+            "layouts",
+            "machine",
+        ],
     },
     // What depends on the kernel's version.
     Machine {
         name: "amd64",
         architecture: &AMD64,
+        cpu: "qemu64",
         kernel: "linux-image-cloud-amd64",
-        own_suites: &["native", "machine"],
+        has_random_addresses: true,
+        suites: &["ebpf/verifier", "service", "native", "stacks", "machine"],
     },
 ];
-
-impl Machine {
-    pub fn suites(&self) -> Vec<&'static str> {
-        [&EVERYWHERE, self.own_suites].concat()
-    }
-}

@@ -11,8 +11,8 @@ use clap::builder::PossibleValuesParser;
 
 use self::debian::Debian;
 use self::guest::Built;
-use self::machine::{Architecture, MACHINES, Machine};
-use crate::build::PROGRAMS;
+use self::machine::{AMD64, ARM64, Architecture, MACHINES, Machine};
+use crate::build::{Cargo, PROGRAMS};
 use crate::jobs::{self, Job};
 use crate::setup::{self, Need};
 use crate::shell::{line, run, target};
@@ -55,6 +55,14 @@ pub fn chore(options: &Options) -> Result<()> {
     step("Running the guests", || jobs::run_all(jobs, width))
 }
 
+/// For the architecture that the host is not.
+pub fn foreign_cargo() -> Result<Cargo> {
+    let architecture = if ARM64.is_foreign() { &ARM64 } else { &AMD64 };
+    setup::packages(&[architecture.cross_compiler])?;
+    cross::install(architecture)?;
+    cross::cargo(architecture)
+}
+
 impl Options {
     /// The chosen machines, by their architecture.
     fn groups(&self) -> Vec<(&'static Architecture, Vec<&'static Machine>)> {
@@ -70,7 +78,7 @@ impl Options {
 
     fn suites_of(&self, machine: &Machine) -> Vec<&str> {
         if self.suites.is_empty() && self.shell.is_none() {
-            return machine.suites();
+            return machine.suites.to_vec();
         }
         self.suites.iter().map(String::as_str).collect()
     }
