@@ -10,6 +10,10 @@ ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 CFLAGS = -O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -Wall -Werror -pthread
 MUSL_SPECS = /usr/lib/$(ARCH)-linux-musl/musl-gcc.specs
 MUSL_CC = $(CC) -specs=$(MUSL_SPECS)
+# An emulated CPU would not get through a deep chain of leaves in one recording.
+ifeq ($(MAKECMDGOALS),guest)
+CFLAGS += -DLEAF_ROUNDS=25000
+endif
 ifeq ($(ARCH),aarch64)
 CFLAGS += -mbranch-protection=standard
 endif

@@ -12,10 +12,14 @@
 #endif
 
 // About 50 µs.
+#ifndef LEAF_ROUNDS
+#define LEAF_ROUNDS 100000
+#endif
+
 #define LEAF(name)                                                                                                     \
     DISTINCT void name(void)                                                                                           \
     {                                                                                                                  \
-        for (int round = 0; round < 100000; round++)                                                                   \
+        for (int round = 0; round < LEAF_ROUNDS; round++)                                                              \
             __asm__ volatile("");                                                                                      \
     }
 

@@ -7,7 +7,7 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Recording, agent, wait_for_cpu_time};
+use crate::{Recording, agent, eventually, is_guest, wait_for_cpu_time};
 
 /// The arguments of a run. It samples at 997 Hz, into a `.folded` file and stats.
 #[derive(Default)]
@@ -58,7 +58,11 @@ impl Record {
     /// As `start`, after `prepare` has had its say, such as on the environment.
     pub fn start_with(self, prepare: impl FnOnce(&mut Command)) -> Recorder {
         let folder = tempfile::tempdir().unwrap();
-        let mut words = self.wrapper.into_iter().chain([agent().into()]);
+        // Or the target would have half of a guest's one CPU while the agent starts and finishes.
+        // A command would inherit the priority, and is not running at those times.
+        let goes_first = is_guest() && !self.arguments.iter().any(|argument| argument == "--");
+        let nice = ["nice", "-n", "-20"].into_iter().filter(|_| goes_first);
+        let mut words = (nice.map(OsString::from).chain(self.wrapper)).chain([agent().into()]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)
@@ -131,6 +135,18 @@ impl Recorder {
     /// Sends the agent a signal.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Until the capture thread has gone to sleep a few times, so it has taken all that was waiting.
+    pub fn wait_until_idle(&self) {
+        let sleeps = || {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+            let mut words =
+                (status.split_whitespace()).skip_while(|it| *it != "voluntary_ctxt_switches:");
+            words.nth(1).unwrap().parse::<u64>().unwrap()
+        };
+        let goal = sleeps() + 4;
+        eventually("an idle agent", || (sleeps() >= goal).then_some(()));
     }
 
     /// Ends it as Ctrl-C does.

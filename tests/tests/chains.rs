@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Score, Stack, Target, program, wait_for_cpu_time};
+use awaitscope_tests::{
+    Record, Recording, Score, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
+};
 
 const MODULE: &str = "scenes::chains::";
 
@@ -32,7 +34,7 @@ fn record(scene: &str, length: u32) -> Recording {
 
 #[test]
 fn chains_of_every_length_around_a_wrap_are_whole() {
-    for length in [1, 31, 32, 33, 100, 300] {
+    for length in on_host_or_guest(vec![1, 31, 32, 33, 100, 300], vec![33, 300]) {
         let recording = record("chain", length);
         score(&recording, "outer").assert_good(&format!("{length} continuations"), 500);
         let steps = recording

@@ -269,8 +269,12 @@ fn programs_whose_rules_cannot_be_inferred() {
         ("idle-opaque", "has no frame pointers"),
     ] {
         let diagnosis = Diagnosis::of(start(&fixture(name)).id());
-        let words = ["none", what, "-fasynchronous-unwind-tables"];
+        let words = [what, "-fasynchronous-unwind-tables"];
         diagnosis.assert("unwind tables", "warning", &words);
+        // On aarch64 the start-up code, which has tables, is a tenth of so small a program.
+        if cfg!(target_arch = "x86_64") {
+            diagnosis.assert("unwind tables", "warning", &["none"]);
+        }
     }
 }
 

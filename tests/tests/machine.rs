@@ -1,7 +1,7 @@
 //! What changes the whole machine. Only `cargo xtask vm` runs it, one test at a time, on two CPUs.
 
 use awaitscope_tests::actor::{Stage, Verdict};
-use awaitscope_tests::{Record, Recording, cpu_time, eventually};
+use awaitscope_tests::{Record, Recording, cpu_time, eventually, is_guest};
 use rustix::process::Signal;
 
 /// Online again when this is dropped.
@@ -10,7 +10,7 @@ struct SecondCpu;
 impl SecondCpu {
     fn take() -> Self {
         assert!(
-            std::env::var_os("AWAITSCOPE_GUEST").is_some_and(|value| value == "1"),
+            is_guest(),
             "this suite switches CPUs off; run it with cargo xtask vm"
         );
         Self
@@ -92,17 +92,19 @@ fn what_a_cpu_did_before_the_agent_saw_it_come_back_is_counted_and_read_anew() {
     let cpu = SecondCpu::take();
     let stage = Stage::default();
     let unseen = "cpu 1 unload load @paint-blue call 300";
-    let line = format!("@actor-red load @paint-red wait call 100 wait {unseen} wait call 2000");
+    let line = format!("@actor-red load @paint-red wait call 100 wait {unseen} wait call 500");
     let mut target = stage.start(&line);
     let recorder = Record::new().pid(target.id()).start();
     target.nudge();
     target.read_line();
+    recorder.wait_until_idle();
     recorder.signal(Signal::STOP);
     cpu.switch(false);
     cpu.switch(true);
     target.nudge();
     target.read_line();
     recorder.signal(Signal::CONT);
+    recorder.wait_until_idle();
     target.nudge();
     let recording = recorder.finish();
     Verdict::of(&recording).assert_good(20, 200);

@@ -1,6 +1,8 @@
 //! The SDK under tokio.
 
-use awaitscope_tests::{Record, Recording, Stack, Target, program, wait_for_cpu_time};
+use awaitscope_tests::{
+    Record, Recording, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
+};
 use rustix::process::Signal;
 
 const MODULE: &str = "scenes::tasks::";
@@ -89,7 +91,7 @@ fn full_lanes_are_counted_and_cost_no_callers() {
     let target = Target::scene(&["polls"]);
     let recorder = Record::new().pid(target.id()).start();
     recorder.signal(Signal::STOP);
-    wait_for_cpu_time(target.id(), 0.5);
+    wait_for_cpu_time(target.id(), on_host_or_guest(0.5, 2.0));
     recorder.signal(Signal::CONT);
     wait_for_cpu_time(target.id(), 1.0);
     let recording = recorder.interrupt();

@@ -97,25 +97,13 @@ fn lost_notices_cost_names_for_a_while_and_make_none_wrong() {
             cues.nudge();
             cues.wait_for("ready");
             recorder.signal(Signal::CONT);
-            wait_until_idle(recorder.id());
+            recorder.wait_until_idle();
             cues.nudge();
             let recording = recorder.finish();
             let verdict = Verdict::of(&recording);
             assert!(recording.stat("notice_gaps") > 0 && verdict.blue >= 30);
         });
     }
-}
-
-/// Until the capture thread has gone to sleep a few times, so it has taken all that was waiting.
-fn wait_until_idle(agent: u32) {
-    let sleeps = || {
-        let status = std::fs::read_to_string(format!("/proc/{agent}/status")).unwrap();
-        let mut words =
-            (status.split_whitespace()).skip_while(|it| *it != "voluntary_ctxt_switches:");
-        words.nth(1).unwrap().parse::<u64>().unwrap()
-    };
-    let goal = sleeps() + 4;
-    eventually("an idle agent", || (sleeps() >= goal).then_some(()));
 }
 
 #[test]
