@@ -171,10 +171,8 @@ fn a_single_file_app_unwinds_and_has_lines() {
             .unwrap();
         let caller = format!("Calls.Main ({}:{line})", source.display());
         let is_tiny = |stack: &Stack| !stack.within("Calls.Tiny_A").is_empty();
-        assert_eq!(
-            recording.count(|stack| is_tiny(stack) && !stack.admits_loss() && !stack.has(&caller)),
-            0
-        );
+        let score = recording.score_where(is_tiny, |stack| stack.has(&caller));
+        assert!(score.wrong.is_empty(), "{:?}", score.wrong);
 
         for frame in recording
             .stacks
