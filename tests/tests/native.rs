@@ -2,19 +2,11 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Stack, Target, fixture};
+use awaitscope_tests::{Record, Recording, Stack, Target, fixture, on_host_or_guest};
 use rustix::process::Signal;
 
 fn life() -> [std::path::PathBuf; 2] {
     ["life", "plugin"].map(fixture)
-}
-
-/// An emulated machine is slow, and its sampler too.
-fn on_host_or_guest<T>(host: T, guest: T) -> T {
-    match std::env::var_os("AWAITSCOPE_GUEST") {
-        Some(_) => guest,
-        None => host,
-    }
 }
 
 fn assert_life(recording: &Recording) {
