@@ -38,9 +38,9 @@ pub fn run_all() -> Result<()> {
 
 fn c_and_shell() -> Result<()> {
     run(line("clang-format-19 --dry-run --Werror").args(files(&["*.c", "*.h", "*.cpp", "*.hpp"])?))?;
-    run(&mut line(
-        "cc -fsyntax-only -Wall -Wextra -Werror -Iebpf/bpf/x86_64 ebpf/bpf/host.c",
-    ))?;
+    for folder in ["ebpf/bpf/x86_64", "ebpf/bpf/aarch64"] {
+        run(line("cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c -I").arg(folder))?;
+    }
     run(line("shellcheck .ci/run").args(files(&["*.sh"])?))
 }
 
