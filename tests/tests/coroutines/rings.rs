@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Stack, fixture, wait_for_cpu_time};
+use awaitscope_tests::{Record, Recording, Stack, fixture, on_host_or_guest, wait_for_cpu_time};
 
 use crate::truth::{assert_path, record, start};
 
@@ -13,7 +13,7 @@ fn path(name: &str) -> String {
 #[test]
 fn a_producer_that_follows_the_document_gets_its_callers() {
     for way in ["records", "memory"] {
-        let recording = record("producer", &[way], 0.8);
+        let recording = record("producer", &[way], on_host_or_guest(0.8, 2.0));
         let assert = |leaf, functions: Vec<&str>| {
             let is_true =
                 |stack: &Stack| stack.frames[0] == "main" && stack.within("app_") == functions;
