@@ -22,6 +22,8 @@ pub struct Cargo {
     pub triple: Option<String>,
     /// Folder of a toolchain's programs, to be used in place of the default one.
     pub toolchain: Option<PathBuf>,
+    /// Packages that are not worth optimizing.
+    pub unoptimized: &'static [&'static str],
     pub variables: Vec<(String, String)>,
 }
 
@@ -44,6 +46,11 @@ impl Cargo {
         }
         cargo.args(["cargo", subcommand, "--locked", "--profile", profile]);
         cargo.args(self.triple.iter().flat_map(|triple| ["--target", triple]));
+        for package in self.unoptimized {
+            cargo.arg(format!(
+                "--config=profile.tested.package.{package}.opt-level=0"
+            ));
+        }
         cargo.envs(self.variables.clone());
         cargo
     }

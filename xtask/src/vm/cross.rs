@@ -17,6 +17,18 @@ const FALLBACK: setup::Environment = (
      rust-std-x86_64-unknown-linux-gnu=1.94.0",
 );
 
+/// A guest has no .NET, no network and no compressed debug info.
+const IDLE_IN_GUESTS: &[&str] = &[
+    "awaitscope-dotnet",
+    "awaitscope-dotnet-sdk",
+    "http",
+    "lzma-rust2",
+    "ring",
+    "ruzstd",
+    "tar",
+    "tokio",
+];
+
 fn triple(architecture: &Architecture) -> String {
     format!("{}-unknown-linux-gnu", architecture.name)
 }
@@ -61,5 +73,6 @@ pub fn cargo(architecture: &'static Architecture) -> Result<Cargo> {
         cargo.toolchain = Some(setup::tools()?.join(FALLBACK.0).join("bin"));
     }
     cargo.triple = Some(triple);
+    cargo.unoptimized = IDLE_IN_GUESTS;
     Ok(cargo)
 }
