@@ -16,10 +16,14 @@
 #define LEAF_ROUNDS 100000
 #endif
 
+// Its length varies, or a loop of leaves could fall into step with the sampler on an emulated CPU.
 #define LEAF(name)                                                                                                     \
     DISTINCT void name(void)                                                                                           \
     {                                                                                                                  \
-        for (int round = 0; round < LEAF_ROUNDS; round++)                                                              \
+        static unsigned seed;                                                                                          \
+        unsigned next = __atomic_load_n(&seed, __ATOMIC_RELAXED) * 1664525 + 1013904223;                               \
+        __atomic_store_n(&seed, next, __ATOMIC_RELAXED);                                                               \
+        for (unsigned left = LEAF_ROUNDS / 2 + (next >> 8) % LEAF_ROUNDS; left > 0; left--)                            \
             __asm__ volatile("");                                                                                      \
     }
 
