@@ -24,8 +24,10 @@ fn record_without_growth(
 ) -> Verdict {
     let _turn = turn();
     let new_programs = u64::from(late) * work.matches("copy ").count() as u64;
-    let lots =
-        [early, late].map(|count| format!("repeat {count} {{ start {{ {work} }} }} reap wait"));
+    // How many programs are held at once goes by their rate, so the second lot must not be the faster.
+    let pause = if new_programs > 0 { "sleep 30" } else { "" };
+    let lots = [(early, ""), (late, pause)]
+        .map(|(count, pause)| format!("repeat {count} {{ start {{ {work} }} {pause} }} reap wait"));
     let (recorder, mut cues) = stage.launch(record, &format!("@actor-red {}", lots.join(" ")));
     let [early, late] = [(); 2].map(|()| {
         cues.wait_for("ready");
@@ -71,9 +73,9 @@ fn nor_do_programs_that_are_written_run_and_deleted() {
         &Stage::default(),
         Record::new(),
         &both.join(" "),
-        [400, 600],
+        [400, 300],
     );
-    verdict.assert_good(300, 300);
+    verdict.assert_good(200, 200);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub struct Cargo {
     pub toolchain: Option<PathBuf>,
     /// Packages that are not worth optimizing.
     pub unoptimized: &'static [&'static str],
+    /// Clippy compiles the tests and the agent, which spares it a pass of its own over all dependencies.
+    pub lints: bool,
     pub variables: Vec<(String, String)>,
 }
 
@@ -50,6 +52,10 @@ impl Cargo {
             cargo.arg(format!(
                 "--config=profile.tested.package.{package}.opt-level=0"
             ));
+        }
+        if self.lints && profile == "tested" {
+            cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+            cargo.env("CLIPPY_ARGS", "-Dwarnings");
         }
         cargo.envs(self.variables.clone());
         cargo

@@ -8,6 +8,15 @@ use crate::timing::step;
 use crate::{generated, setup, vm};
 
 pub fn run_all() -> Result<()> {
+    for_this_architecture()?;
+    let foreign = vm::foreign_cargo()?;
+    // Without tests, so the agent also has to do without the features that they turn on.
+    step("Linting Rust for the other architecture", || {
+        clippy(&foreign, "--package awaitscope --package awaitscope-c", "")
+    })
+}
+
+pub fn for_this_architecture() -> Result<()> {
     let needs = [
         &setup::LINTERS[..],
         &setup::TEST_BUILDERS,
@@ -15,7 +24,6 @@ pub fn run_all() -> Result<()> {
     ];
     setup::packages(&needs.concat())?;
     setup::rust_linters()?;
-    let foreign = vm::foreign_cargo()?;
 
     step("Linting C and shell", c_and_shell)?;
     step("Checking the built files against their sources", || {
@@ -29,10 +37,6 @@ pub fn run_all() -> Result<()> {
         clippy(&host, "--package awaitscope-sdk --no-default-features", "")?;
         let portable = "--package awaitscope-sdk --features c --no-deps";
         clippy(&host, portable, "--cfg awaitscope_portable")
-    })?;
-    // Without tests, so the agent also has to do without the features that they turn on.
-    step("Linting Rust for the other architecture", || {
-        clippy(&foreign, "--package awaitscope --package awaitscope-c", "")
     })
 }
 

@@ -15,10 +15,11 @@ const AT_ONCE: usize = 2;
 const LONG: [&str; 4] = ["dotnet", "symbolizer/elf", "processes", "coroutines"];
 
 pub fn all(host_alone: bool) -> Result<()> {
-    let guests = (!host_alone).then(vm::Options::default);
+    let guests = (!host_alone).then(vm::Options::quick);
     install(guests.as_ref())?;
     if !host_alone {
-        lint::run_all()?;
+        // The build for the guests lints the other architecture.
+        lint::for_this_architecture()?;
     }
     let cargo = Cargo::default();
     let mut suites = step("Building the agent and the tests", || cargo.all_suites())?;

@@ -8,7 +8,7 @@ use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSegment};
 
-use super::{Builder, Machine, Rule, UnwindTable, cfi_row};
+use super::{Builder, Cfa, Machine, Register, Rule, Saved, UnwindTable, cfi_row};
 use crate::Binary;
 use crate::binary::Elf;
 
@@ -113,6 +113,11 @@ impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
                 } else {
                     cfi_row::rule(row, returns_by, &self.section, self.machine)
                 };
+                // glibc's lazy binding on aarch64 is entered with its return address on the stack,
+                // and says so only after its first instruction.
+                if covered - start == 4 && is_above_frame(rule) {
+                    builder.replace_last(rule);
+                }
                 builder.push(covered, rule);
                 covered = offset_of(row.end_address());
             }
@@ -123,6 +128,17 @@ impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
         builder.push(end, Rule::Missing);
         Some(())
     }
+}
+
+fn is_above_frame(rule: Rule) -> bool {
+    matches!(
+        rule,
+        Rule::Frame {
+            cfa: Cfa::Offset(Register(31), 0),
+            return_address: Saved::AtCfa(0..),
+            ..
+        }
+    )
 }
 
 /// A file without section headers still points at its tables. They end with an empty entry.

@@ -111,6 +111,12 @@ impl Builder {
         self.table.rows.push(Row { offset, rule });
     }
 
+    pub fn replace_last(&mut self, rule: Rule) {
+        if let Some(last) = self.table.rows.pop() {
+            self.push(last.offset, rule);
+        }
+    }
+
     pub fn finish(&mut self) {
         let rows = &mut self.table.rows;
         // Where one function ends and the next starts, the start wins.

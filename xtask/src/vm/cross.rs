@@ -20,8 +20,6 @@ const FALLBACK: setup::Environment = (
 /// A guest has no .NET, no network and no compressed debug info.
 const IDLE_IN_GUESTS: &[&str] = &[
     "awaitscope-dotnet",
-    "awaitscope-dotnet-sdk",
-    "http",
     "lzma-rust2",
     "ring",
     "ruzstd",

@@ -109,12 +109,15 @@ fn stage(root: &Path, machine: &Machine, built: &Built, options: &Options) -> Re
 
     let arguments: Vec<_> = options.arguments.iter().map(|word| quote(word)).collect();
     let mut steps = Vec::new();
-    for name in options.suites_of(machine) {
+    for (name, filters) in options.suites_of(machine) {
         let suite = built.suites.iter().find(|suite| suite.name == name);
         let suite = suite.with_context(|| format!("there is no suite {name}"))?;
         let file = name.replace('/', "-");
         symlink(&suite.binary, suites.join(&file))?;
-        let call = format!("/opt/suites/{file} --color=never {}", arguments.join(" "));
+        let call = format!(
+            "/opt/suites/{file} --color=never {filters} {}",
+            arguments.join(" ")
+        );
         steps.push((name, format!("env RUST_TEST_THREADS=1 {call}")));
     }
     if let Some(shell) = &options.shell {

@@ -50,13 +50,28 @@ pub struct Machine {
     pub kernel: &'static str,
     /// QEMU translates a program anew for each address that it is loaded at.
     pub has_random_addresses: bool,
-    pub suites: &'static [&'static str],
+    /// Those of a quick run. Parts of the names of the tests that it picks may follow a suite's name.
+    quick_suites: &'static [&'static str],
+    other_suites: &'static [&'static str],
+}
+
+impl Machine {
+    /// Each with its filters.
+    pub fn suites(&self, quick: bool) -> Vec<(&'static str, &'static str)> {
+        let split = |&words: &&'static str| words.split_once(' ').unwrap_or((words, ""));
+        let first = self.quick_suites.iter().map(split);
+        if quick {
+            return first.collect();
+        }
+        let all = first.chain(self.other_suites.iter().map(split));
+        all.map(|(name, _)| (name, "")).collect()
+    }
 }
 
 /// It signs return addresses. The architected algorithm is very slow to emulate, and so is SVE.
 const NEW_ARM: &str = "max,pauth-impdef=on,sve=off,sme=off";
 
-/// The longest runs come first. Each kernel runs `ebpf/verifier` and `service`.
+/// The longest runs come first. Each kernel runs `ebpf/verifier` and `service`, in a quick run too.
 pub static MACHINES: [Machine; 4] = [
     // The quickest to emulate, so it has the bulk of the suites.
     Machine {
@@ -65,18 +80,17 @@ pub static MACHINES: [Machine; 4] = [
         cpu: "neoverse-n1",
         kernel: "linux-image-cloud-arm64",
         has_random_addresses: false,
-        suites: &[
+        quick_suites: &[
+            "ebpf/verifier",
+            "service",
             "protocol/ring",
             "sdk/tokio",
-            "native",
-            "debug_build",
+            "native an_attached_process",
             "chains",
-            "tasks",
-            "coroutines",
-            "processes",
+            "coroutines the_example both_sides_of_a_fork a_producer",
             "jit",
-            "doctor",
         ],
+        other_suites: &["tasks", "debug_build", "processes", "doctor"],
     },
     // What depends on signed return addresses.
     Machine {
@@ -85,8 +99,8 @@ pub static MACHINES: [Machine; 4] = [
         cpu: NEW_ARM,
         kernel: "linux-image-cloud-arm64",
         has_random_addresses: true,
-        suites: &[
-            "ebpf/verifier",
+        quick_suites: &[],
+        other_suites: &[
             "service",
             "ebpf/host_walk",
             "sdk/unit",
@@ -102,7 +116,7 @@ pub static MACHINES: [Machine; 4] = [
         cpu: NEW_ARM,
         kernel: "linux-image-6.12-arm64-16k",
         has_random_addresses: true,
-        suites: &[
+        quick_suites: &[
             "ebpf/verifier",
             "service",
             "ebpf/host_walk",
@@ -111,6 +125,7 @@ pub static MACHINES: [Machine; 4] = [
             "layouts",
             "machine",
         ],
+        other_suites: &[],
     },
     // What depends on the kernel's version.
     Machine {
@@ -119,6 +134,7 @@ pub static MACHINES: [Machine; 4] = [
         cpu: "qemu64",
         kernel: "linux-image-cloud-amd64",
         has_random_addresses: true,
-        suites: &["ebpf/verifier", "service", "native", "stacks", "machine"],
+        quick_suites: &["ebpf/verifier", "service", "machine"],
+        other_suites: &["native", "stacks"],
     },
 ];

@@ -28,6 +28,9 @@ pub struct Options {
     /// This suite in place of a machine's own, such as service or sdk/tokio; may be repeated
     #[arg(short, long = "suite", value_name = "NAME")]
     suites: Vec<String>,
+    /// Only what the test chore runs
+    #[arg(long, conflicts_with_all = ["suites", "shell"])]
+    quick: bool,
     /// Run this script in place of the suites
     #[arg(long, value_name = "SCRIPT", conflicts_with = "arguments")]
     shell: Option<String>,
@@ -64,10 +67,19 @@ pub fn foreign_cargo() -> Result<Cargo> {
 }
 
 impl Options {
+    /// What fits beside the host's tests in half an hour on two cores.
+    pub fn quick() -> Self {
+        Self {
+            quick: true,
+            ..Self::default()
+        }
+    }
+
     /// The chosen machines, by their architecture.
     fn groups(&self) -> Vec<(&'static Architecture, Vec<&'static Machine>)> {
         let is_chosen = |machine: &&Machine| {
-            self.machines.is_empty() || self.machines.iter().any(|name| name == machine.name)
+            let is_named = self.machines.iter().any(|name| name == machine.name);
+            (is_named || self.machines.is_empty()) && !machine.suites(self.quick).is_empty()
         };
         let chosen: Vec<_> = MACHINES.iter().filter(is_chosen).collect();
         let groups = chosen.chunk_by(|one, other| one.architecture == other.architecture);
@@ -76,11 +88,12 @@ impl Options {
             .collect()
     }
 
-    fn suites_of(&self, machine: &Machine) -> Vec<&str> {
+    /// Each with its filters.
+    fn suites_of(&self, machine: &Machine) -> Vec<(&str, &str)> {
         if self.suites.is_empty() && self.shell.is_none() {
-            return machine.suites.to_vec();
+            return machine.suites(self.quick);
         }
-        self.suites.iter().map(String::as_str).collect()
+        self.suites.iter().map(|name| (&**name, "")).collect()
     }
 
     pub fn needs(&self) -> Vec<Need> {
@@ -111,10 +124,10 @@ impl Options {
         let mut jobs = Vec::new();
         for (architecture, machines) in self.groups() {
             let suites = machines.iter().flat_map(|machine| self.suites_of(machine));
-            let suites: Vec<_> = suites.collect();
+            let suites: Vec<_> = suites.map(|(name, _)| name).collect();
             let name = format!("Building for the {} guests", architecture.debian);
             step(&name, || {
-                let built = build(architecture, &suites)?;
+                let built = build(architecture, &suites, self.quick)?;
                 for machine in &machines {
                     jobs.push(guest::job(machine, &built, self)?);
                 }
@@ -125,8 +138,9 @@ impl Options {
     }
 }
 
-fn build(architecture: &'static Architecture, suites: &[&str]) -> Result<Built> {
-    let cargo = cross::cargo(architecture)?;
+fn build(architecture: &'static Architecture, suites: &[&str], lints: bool) -> Result<Built> {
+    let mut cargo = cross::cargo(architecture)?;
+    cargo.lints = lints && architecture.is_foreign();
     let suites = cargo.suites(suites)?;
     cargo.programs(&PROGRAMS)?;
     let service = cargo.folder("service")?;
