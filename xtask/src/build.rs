@@ -80,6 +80,19 @@ impl Cargo {
         run(self.command("build", "service").args(packages))
     }
 
+    /// Builds the programs to record beside `suites`. Each ends in steps that use a single core.
+    pub fn with_programs(&self, suites: impl FnOnce() -> Result<Vec<Suite>>) -> Result<Vec<Suite>> {
+        std::thread::scope(|scope| {
+            let programs = scope.spawn(|| self.programs(&PROGRAMS));
+            let suites = suites();
+            programs
+                .join()
+                .ok()
+                .context("the programs do not build")??;
+            suites
+        })
+    }
+
     /// The agent and every suite.
     pub fn all_suites(&self) -> Result<Vec<Suite>> {
         let targets = ["--bin=awaitscope", "--tests", "--test=machine"];

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
-use crate::build::{Cargo, PROGRAMS, Suite};
+use crate::build::{Cargo, Suite};
 use crate::jobs::{self, Job};
 use crate::shell::{announce, as_root, is_root, line, run, target};
 use crate::timing::step;
@@ -22,9 +22,8 @@ pub fn all(host_alone: bool) -> Result<()> {
         lint::for_this_architecture()?;
     }
     let cargo = Cargo::default();
-    let mut suites = step("Building the agent and the tests", || cargo.all_suites())?;
-    step("Building the programs to record", || {
-        cargo.programs(&PROGRAMS)
+    let mut suites = step("Building the agent, the tests and their programs", || {
+        cargo.with_programs(|| cargo.all_suites())
     })?;
     let mut jobs = guests.map_or(Ok(Vec::new()), |guests| guests.build())?;
 
@@ -65,8 +64,7 @@ pub fn only(arguments: &[String]) -> Result<()> {
 pub fn programs() -> Result<()> {
     announce("Building the agent and the programs to record");
     let cargo = Cargo::default();
-    cargo.suites(&[])?;
-    cargo.programs(&PROGRAMS)
+    cargo.with_programs(|| cargo.suites(&[])).map(drop)
 }
 
 fn install(guests: Option<&vm::Options>) -> Result<()> {

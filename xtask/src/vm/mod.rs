@@ -12,7 +12,7 @@ use clap::builder::PossibleValuesParser;
 use self::debian::Debian;
 use self::guest::Built;
 use self::machine::{AMD64, ARM64, Architecture, MACHINES, Machine};
-use crate::build::{Cargo, PROGRAMS};
+use crate::build::Cargo;
 use crate::jobs::{self, Job};
 use crate::setup::{self, Need};
 use crate::shell::{line, run, target};
@@ -141,8 +141,7 @@ impl Options {
 fn build(architecture: &'static Architecture, suites: &[&str], lints: bool) -> Result<Built> {
     let mut cargo = cross::cargo(architecture)?;
     cargo.lints = lints && architecture.is_foreign();
-    let suites = cargo.suites(suites)?;
-    cargo.programs(&PROGRAMS)?;
+    let suites = cargo.with_programs(|| cargo.suites(suites))?;
     let service = cargo.folder("service")?;
     let mut programs = ["shop", "shop-load", "scenes", "layers"]
         .map(|name| service.join(name))
