@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::jobs::side_by_side;
 use crate::shell::{announce, line, run, target, workspace};
 
 /// What tests record. They are built as a service would be, and have no tests of their own.
@@ -82,15 +83,7 @@ impl Cargo {
 
     /// Builds the programs to record beside `suites`. Each ends in steps that use a single core.
     pub fn with_programs(&self, suites: impl FnOnce() -> Result<Vec<Suite>>) -> Result<Vec<Suite>> {
-        std::thread::scope(|scope| {
-            let programs = scope.spawn(|| self.programs(&PROGRAMS));
-            let suites = suites();
-            programs
-                .join()
-                .ok()
-                .context("the programs do not build")??;
-            suites
-        })
+        side_by_side(|| self.programs(&PROGRAMS), suites)
     }
 
     /// The agent and every suite.

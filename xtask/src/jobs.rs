@@ -44,6 +44,21 @@ pub fn run_all(jobs: Vec<Job>, width: usize) -> Result<()> {
     Ok(())
 }
 
+/// Waits for both, and gives the result of the second.
+pub fn side_by_side<T>(
+    first: impl FnOnce() -> Result<()> + Send,
+    second: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        first
+            .join()
+            .ok()
+            .context("a thread of xtask has failed")??;
+        second
+    })
+}
+
 impl Job {
     /// Runs Rust's test harness.
     pub fn of_tests(name: &str, command: Command) -> Self {

@@ -8,35 +8,33 @@ use crate::timing::step;
 use crate::{generated, setup, vm};
 
 pub fn run_all() -> Result<()> {
-    for_this_architecture()?;
+    setup::packages(&setup::TEST_BUILDERS)?;
+    setup::rust_linters()?;
     let foreign = vm::foreign_cargo()?;
+    all_but_rust()?;
+    step("Linting Rust", rust)?;
     // Without tests, so the agent also has to do without the features that they turn on.
     step("Linting Rust for the other architecture", || {
         clippy(&foreign, "--package awaitscope --package awaitscope-c", "")
     })
 }
 
-pub fn for_this_architecture() -> Result<()> {
-    let needs = [
-        &setup::LINTERS[..],
-        &setup::TEST_BUILDERS,
-        &setup::BPF_COMPILER,
-    ];
-    setup::packages(&needs.concat())?;
-    setup::rust_linters()?;
+/// For the host's architecture. It installs nothing.
+pub fn rust() -> Result<()> {
+    run(&mut line("cargo fmt --all --check"))?;
+    let host = Cargo::default();
+    clippy(&host, "--workspace --all-targets", "")?;
+    clippy(&host, "--package awaitscope-sdk --no-default-features", "")?;
+    let portable = "--package awaitscope-sdk --features c --no-deps";
+    clippy(&host, portable, "--cfg awaitscope_portable")
+}
 
+pub fn all_but_rust() -> Result<()> {
+    setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER].concat())?;
     step("Linting C and shell", c_and_shell)?;
     step("Checking the built files against their sources", || {
         generated::EBPF.check()?;
         generated::BRIDGE.check()
-    })?;
-    step("Linting Rust", || {
-        run(&mut line("cargo fmt --all --check"))?;
-        let host = Cargo::default();
-        clippy(&host, "--workspace --all-targets", "")?;
-        clippy(&host, "--package awaitscope-sdk --no-default-features", "")?;
-        let portable = "--package awaitscope-sdk --features c --no-deps";
-        clippy(&host, portable, "--cfg awaitscope_portable")
     })
 }
 

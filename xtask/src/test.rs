@@ -1,9 +1,9 @@
 //! The tests. They load BPF, so they run as root; cargo itself never does.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use crate::build::{Cargo, Suite};
-use crate::jobs::{self, Job};
+use crate::jobs::{self, Job, side_by_side};
 use crate::shell::{announce, as_root, is_root, line, run, target};
 use crate::timing::step;
 use crate::{harness, lint, setup, vm};
@@ -16,10 +16,16 @@ const LONG: [&str; 4] = ["dotnet", "symbolizer/elf", "processes", "coroutines"];
 
 pub fn all(host_alone: bool) -> Result<()> {
     let guests = (!host_alone).then(vm::Options::quick);
-    install(guests.as_ref())?;
-    if !host_alone {
-        // The build for the guests lints the other architecture.
-        lint::for_this_architecture()?;
+    if host_alone {
+        step("Installing what is missing", || install(None))?;
+    } else {
+        step("Installing what is missing, and linting Rust", || {
+            setup::packages(&setup::TEST_BUILDERS)?;
+            setup::rust_linters()?;
+            // The build for the guests lints the other architecture.
+            side_by_side(lint::rust, || install(guests.as_ref()))
+        })?;
+        lint::all_but_rust()?;
     }
     let cargo = Cargo::default();
     let mut suites = step("Building the agent, the tests and their programs", || {
@@ -78,18 +84,15 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
     .concat();
     needs.extend(guests.into_iter().flat_map(vm::Options::needs));
     let environments = [&setup::DOTNET[..], &[setup::POWERSHELL]].concat();
-    step("Installing what is missing", || {
-        // Before the threads, of which only one may use apt.
-        setup::prepare_for(&environments)?;
-        std::thread::scope(|scope| {
-            let downloads = scope.spawn(|| {
-                setup::environments(&environments)?;
-                run(&mut line("cargo fetch --locked --quiet"))
-            });
-            setup::packages(&needs)?;
-            guests.map(vm::Options::install).transpose()?;
-            downloads.join().map_err(|_| anyhow!("a download failed"))?
-        })
+    // Before the threads, of which only one may use apt.
+    setup::prepare_for(&environments)?;
+    let downloads = || {
+        setup::environments(&environments)?;
+        run(&mut line("cargo fetch --locked --quiet"))
+    };
+    side_by_side(downloads, || {
+        setup::packages(&needs)?;
+        guests.map_or(Ok(()), vm::Options::install)
     })
 }
 

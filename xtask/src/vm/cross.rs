@@ -17,12 +17,14 @@ const FALLBACK: setup::Environment = (
      rust-std-x86_64-unknown-linux-gnu=1.94.0",
 );
 
-/// A guest has no .NET, no network and no compressed debug info.
+/// A guest has no .NET, no network, no compressed debug info and no code of x86_64.
 const IDLE_IN_GUESTS: &[&str] = &[
     "awaitscope-dotnet",
+    "iced-x86",
     "lzma-rust2",
     "ring",
     "ruzstd",
+    "symbolic-ppdb",
     "tar",
     "tokio",
 ];

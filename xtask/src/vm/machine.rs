@@ -82,15 +82,20 @@ pub static MACHINES: [Machine; 4] = [
         has_random_addresses: false,
         quick_suites: &[
             "ebpf/verifier",
-            "service",
+            "service spawned_it",
             "protocol/ring",
-            "sdk/tokio",
-            "native an_attached_process",
-            "chains",
-            "coroutines the_example both_sides_of_a_fork a_producer",
-            "jit",
+            "coroutines the_example both_sides_of_a_fork",
         ],
-        other_suites: &["tasks", "debug_build", "processes", "doctor"],
+        other_suites: &[
+            "sdk/tokio",
+            "native",
+            "debug_build",
+            "chains",
+            "tasks",
+            "processes",
+            "jit",
+            "doctor",
+        ],
     },
     // What depends on signed return addresses.
     Machine {
@@ -134,7 +139,7 @@ pub static MACHINES: [Machine; 4] = [
         cpu: "qemu64",
         kernel: "linux-image-cloud-amd64",
         has_random_addresses: true,
-        quick_suites: &["ebpf/verifier", "service", "machine"],
+        quick_suites: &["ebpf/verifier", "service spawned_it", "machine"],
         other_suites: &["native", "stacks"],
     },
 ];
