@@ -75,7 +75,9 @@ fn nor_do_programs_that_are_written_run_and_deleted() {
         &both.join(" "),
         [400, 300],
     );
-    verdict.assert_good(200, 200);
+    // A file that is deleted before the agent has had a CPU to open it gives no names.
+    assert!(verdict.red >= 200 && verdict.blue >= 200, "{verdict:?}");
+    assert!(verdict.flawed * 10 <= verdict.all, "{verdict:?}");
 }
 
 #[test]

@@ -99,6 +99,10 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
 fn on_host(suite: Suite) -> Result<Job> {
     let mut command = as_root();
     command.args(harness::variables("tested")?);
+    // These race the agent against processes that live for milliseconds.
+    if suite.name.starts_with("processes") {
+        command.args(["nice", "-n", "-15"]);
+    }
     command.arg(suite.binary).current_dir(suite.package);
     Ok(Job::of_tests(&suite.name, command))
 }

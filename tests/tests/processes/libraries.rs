@@ -80,5 +80,7 @@ fn its_old_samples_never_get_the_new_names() {
 #[test]
 fn code_that_mremap_moves_is_found_without_a_notice() {
     let line = "@actor-red load @paint-blue call-moved 1000";
-    perform(&Stage::default(), line).assert_good(0, 300);
+    let verdict = perform(&Stage::default(), line);
+    // Those until the agent has looked have no names, however long it waits for a CPU.
+    assert!(verdict.red == 0 && verdict.blue >= 500, "{verdict:?}");
 }

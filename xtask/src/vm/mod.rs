@@ -138,9 +138,13 @@ impl Options {
     }
 }
 
-fn build(architecture: &'static Architecture, suites: &[&str], lints: bool) -> Result<Built> {
+fn build(architecture: &'static Architecture, suites: &[&str], quick: bool) -> Result<Built> {
     let mut cargo = cross::cargo(architecture)?;
-    cargo.lints = lints && architecture.is_foreign();
+    if quick && architecture.is_foreign() {
+        cargo.lints = true;
+        // It takes half of the time of building the programs.
+        (cargo.variables).push(("CARGO_PROFILE_SERVICE_LTO".into(), "off".into()));
+    }
     let suites = cargo.with_programs(|| cargo.suites(suites))?;
     let service = cargo.folder("service")?;
     let mut programs = ["shop", "shop-load", "scenes", "layers"]
