@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
+use serde::Serialize;
 
 use crate::debug_info::DebugOptions;
 use crate::output::Destination;
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 
-/// Shows which async caller caused the CPU time.
+/// Shows which async caller caused the CPU time, and where tasks wait.
 #[derive(Debug, Parser)]
 #[command(version)]
 pub struct Cli {
@@ -132,11 +133,34 @@ pub struct View {
     pub lines: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// Time on a CPU
     #[default]
     Cpu,
+    /// Time that tasks are suspended, ready to run, or blocking their thread
+    Wait,
+    /// Both
+    Wall,
+}
+
+impl Mode {
+    pub fn has_cpu(self) -> bool {
+        self != Self::Wait
+    }
+
+    pub fn has_waits(self) -> bool {
+        self != Self::Cpu
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU time",
+            Self::Wait => "Waiting time",
+            Self::Wall => "Wall time",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

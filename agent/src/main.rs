@@ -13,8 +13,10 @@ mod profile;
 mod record;
 mod report;
 mod shrunken_files;
+mod spent;
 mod stats;
 mod target;
+mod worst;
 
 use std::process::ExitCode;
 

@@ -7,6 +7,9 @@ use std::time::{Duration, SystemTime};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::spent::Scale;
+use crate::worst::Intervals;
+
 /// Past this many processes, the half with the fewest samples are told apart by name alone.
 const MOST_PROCESSES: usize = 1024;
 
@@ -80,8 +83,7 @@ pub struct About {
     pub summary: String,
     pub start: SystemTime,
     pub duration: Duration,
-    /// The CPU time that one sample stands for.
-    pub period: Duration,
+    pub scale: Scale,
 }
 
 /// Stacks are a tree, so memory grows with the distinct paths and not with the samples or
@@ -92,6 +94,8 @@ pub struct Profile {
     pub notes: Vec<String>,
     /// Files that names or lines needed and that could not be used, each with the cause.
     pub problems: IndexSet<String>,
+    pub blocks: Intervals,
+    pub polls: Intervals,
     frames: IndexSet<Frame, FxBuildHasher>,
     /// A caller and a frame.
     nodes: IndexSet<(NodeId, FrameId), FxBuildHasher>,
@@ -113,17 +117,15 @@ impl Profile {
         self.frames.iter()
     }
 
-    /// Counts one sample of `stack`, which is root first.
-    pub fn add(&mut self, process: ProcessLabel, stack: &[FrameId]) {
-        self.add_many(process, stack, 1);
-    }
-
-    pub fn add_many(&mut self, process: ProcessLabel, stack: &[FrameId], samples: u64) {
+    /// `stack` is root first, and [`Scale`] says what a weight is.
+    pub fn add(&mut self, process: ProcessLabel, stack: &[FrameId], weight: u64) {
         let leaf = stack.iter().fold(NodeId(0), |caller, &frame| {
             NodeId(self.nodes.insert_full((caller, frame)).0 as u32 + 1)
         });
-        *self.by_pid.entry(process.pid).or_default() += samples;
-        *self.counts.entry((process, leaf)).or_default() += samples;
+        let of_process = self.by_pid.entry(process.pid).or_default();
+        for total in [of_process, self.counts.entry((process, leaf)).or_default()] {
+            *total = total.saturating_add(weight);
+        }
         if self.by_pid.len() > MOST_PROCESSES {
             self.merge_light_processes();
         }
@@ -163,7 +165,7 @@ mod tests {
         let stack = [profile.intern(Frame::bare("main", Kind::Native))];
         for pid in (0..5000).chain([4000; 9]).chain(5000..10_000) {
             let name = "job".into();
-            profile.add(ProcessLabel { pid, name }, &stack);
+            profile.add(ProcessLabel { pid, name }, &stack, 1);
         }
         let counts = profile
             .stacks()

@@ -8,9 +8,13 @@ use awaitscope_ebpf::Counters;
 use awaitscope_stitch::{Context, LogicalStack};
 use serde::Serialize;
 
+use crate::cli::Mode;
+use crate::spent::Spent;
+
 /// What `--stats` writes.
 #[derive(Debug, Default, Serialize)]
 pub struct Stats {
+    pub mode: Mode,
     pub samples: u64,
     pub taken: u64,
     pub lost: u64,
@@ -26,6 +30,8 @@ pub struct Stats {
     pub rings: RingLosses,
     #[serde(flatten)]
     pub dotnet: DotnetCounts,
+    #[serde(flatten)]
+    pub waits: WaitTimes,
     pub notice_gaps: u64,
     pub throttles: u64,
     pub children_refused: u64,
@@ -34,6 +40,61 @@ pub struct Stats {
     pub frequency: u32,
     pub seconds: f64,
     pub sampler_seconds: f64,
+}
+
+/// The time off the CPU, and what is missing of it.
+#[derive(Debug, Default, Serialize)]
+pub struct WaitTimes {
+    pub waiting_seconds: f64,
+    pub runnable_seconds: f64,
+    pub blocked_seconds: f64,
+    /// Of those three.
+    pub context_lost_seconds: f64,
+    pub waits_lost_by: BTreeMap<&'static str, u64>,
+}
+
+impl WaitTimes {
+    /// Counts waits, or tasks, whose time is in no stack.
+    pub fn lose(&mut self, reason: &'static str, count: u64) {
+        if count > 0 {
+            let total = self.waits_lost_by.entry(reason).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    fn count(&mut self, spent: Spent, context: Context) {
+        let (total, nanoseconds) = match spent {
+            Spent::Waiting(time, _) => (&mut self.waiting_seconds, time),
+            Spent::Runnable(time) => (&mut self.runnable_seconds, time),
+            Spent::Blocked(time) => (&mut self.blocked_seconds, time),
+            Spent::Cpu | Spent::Poll(_) | Spent::Parked(_) => return,
+        };
+        let seconds = Duration::from_nanos(nanoseconds).as_secs_f64();
+        *total += seconds;
+        if matches!(context, Context::Lost(_)) {
+            self.context_lost_seconds += seconds;
+        }
+    }
+
+    fn seconds(&self) -> f64 {
+        self.waiting_seconds + self.runnable_seconds + self.blocked_seconds
+    }
+
+    fn lost(&self) -> u64 {
+        let counts = self.waits_lost_by.values();
+        counts.copied().fold(0, u64::saturating_add)
+    }
+
+    fn summary(&self) -> String {
+        format!(
+            "{:.3} s suspended, {:.3} s runnable, {:.3} s blocked, {:.1}% of it without its async context, {} waits lost",
+            self.waiting_seconds,
+            self.runnable_seconds,
+            self.blocked_seconds,
+            100.0 * self.context_lost_seconds / self.seconds().max(f64::MIN_POSITIVE),
+            self.lost()
+        )
+    }
 }
 
 /// What apps could not tell through their rings.
@@ -77,6 +138,9 @@ pub struct DotnetCounts {
     pub threads_broken: u64,
     pub contexts_evicted: u64,
     pub sessions_failed: u64,
+    /// Goes into [`WaitTimes`].
+    #[serde(skip)]
+    pub waits_lost: u64,
 }
 
 impl DotnetCounts {
@@ -89,6 +153,7 @@ impl DotnetCounts {
             threads_broken: stats.broken_threads,
             contexts_evicted: stats.evicted_contexts,
             sessions_failed: 0,
+            waits_lost: 0,
         }
     }
 
@@ -101,6 +166,7 @@ impl DotnetCounts {
             (&mut self.threads_broken, other.threads_broken),
             (&mut self.contexts_evicted, other.contexts_evicted),
             (&mut self.sessions_failed, other.sessions_failed),
+            (&mut self.waits_lost, other.waits_lost),
         ] {
             *total = total.saturating_add(more);
         }
@@ -108,13 +174,24 @@ impl DotnetCounts {
 }
 
 impl Stats {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            ..Self::default()
+        }
+    }
+
     /// Counts a sample. `walk_end` says why its physical stack ended, and `reason` why it lacks callers.
     pub fn count<A>(
         &mut self,
         stack: &LogicalStack<A>,
+        spent: Spent,
         walk_end: &'static str,
         reason: Option<&'static str>,
     ) {
+        if spent != Spent::Cpu {
+            return self.waits.count(spent, stack.context);
+        }
         self.samples += 1;
         if stack.truncated {
             let joined = matches!(stack.context, Context::Joined { .. });
@@ -142,6 +219,11 @@ impl Stats {
         }
     }
 
+    pub fn add_dotnet(&mut self, counts: DotnetCounts) {
+        self.dotnet.add(counts);
+        self.waits.lose("dotnet", counts.waits_lost);
+    }
+
     /// Takes over what the BPF programs have counted.
     pub fn take_counters(&mut self, counters: Counters) {
         self.taken = counters.samples;
@@ -153,6 +235,14 @@ impl Stats {
 
     /// The figures that say how far the profile can be trusted.
     pub fn summary(&self) -> String {
+        match self.mode {
+            Mode::Cpu => self.cpu_summary(),
+            Mode::Wait => self.waits.summary(),
+            Mode::Wall => format!("{}; {}", self.cpu_summary(), self.waits.summary()),
+        }
+    }
+
+    fn cpu_summary(&self) -> String {
         let share = |part: u64| 100.0 * part as f64 / self.samples.max(1) as f64;
         let context_lost = match self.context_lost {
             0 => String::new(),
@@ -186,7 +276,11 @@ impl Stats {
         ];
         let happened = losses.iter().filter(|(count, _)| *count > 0);
         let idle = "the target used next to no CPU time; put it under load, or record for longer";
-        let idle = (self.samples + self.lost == 0).then(|| idle.to_owned());
+        let idle =
+            (self.mode == Mode::Cpu && self.samples + self.lost == 0).then(|| idle.to_owned());
+        let no_waits = "no task was seen to wait; waiting time needs .NET, or tasks that are spawned through the SDK";
+        let no_waits =
+            (self.mode.has_waits() && self.waits.seconds() == 0.0).then(|| no_waits.to_owned());
         let unsampled = (self.cpus_started > 0).then(|| {
             format!(
                 "CPUs came online, and ran unsampled for at most {:.2} s in all; keep them online for a whole profile",
@@ -197,6 +291,7 @@ impl Stats {
             .map(|(count, what)| format!("{count} {what}"))
             .chain(unsampled)
             .chain(idle)
+            .chain(no_waits)
             .collect()
     }
 }

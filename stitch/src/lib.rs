@@ -30,12 +30,14 @@
 //! assert_eq!(stack.steps, [Step::Waiting(0xc), Step::Resumed(0xb), Step::Call(0xb2)]);
 //! ```
 
+mod cause;
 mod join;
 mod present;
 mod role;
 mod stack;
 mod thread;
 
+pub use cause::Cause;
 pub use join::{Evidence, Physical, Snapshot, join};
 pub use present::{Marker, Names, Shown, present, present_physical};
 pub use role::Role;

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 pub struct Stack {
     /// Root first.
     pub frames: Vec<String>,
-    /// Its samples.
+    /// Its samples, or its microseconds if waits were recorded.
     pub count: u64,
 }
 
@@ -102,11 +102,13 @@ impl Recording {
             status,
             stderr,
         };
-        assert_eq!(recording.count(|_| true), recording.stat("samples"));
-        assert_eq!(
-            recording.count(|stack| stack.has("[truncated]")),
-            recording.stat("truncated")
-        );
+        if recording.stats["mode"] == "cpu" {
+            assert_eq!(recording.count(|_| true), recording.stat("samples"));
+            assert_eq!(
+                recording.count(|stack| stack.has("[truncated]")),
+                recording.stat("truncated")
+            );
+        }
         recording
     }
 

@@ -16,6 +16,7 @@ mod ring_set;
 mod ring_state;
 mod samples;
 mod source;
+pub mod waits;
 mod walks;
 
 use std::os::fd::BorrowedFd;
@@ -31,7 +32,7 @@ use self::modules::Modules;
 use self::process::Process;
 use self::ring_search::Rings;
 pub use self::ring_state::{Lease, RingState};
-use crate::cli::Stacks;
+use crate::cli::{Mode, Stacks};
 use crate::dotnet::Runtimes;
 use crate::naming::Message;
 use crate::stats::Stats;
@@ -67,7 +68,7 @@ pub struct Capture {
 
 impl Capture {
     /// Starts the sampler, with nothing to watch yet.
-    pub fn new(mut sampler: Sampler, stacks: Stacks, dotnet: Runtimes) -> Result<Self> {
+    pub fn new(mut sampler: Sampler, mode: Mode, stacks: Stacks, dotnet: Runtimes) -> Result<Self> {
         // First, so that no change is missed between reading a process and watching it.
         sampler.start()?;
         Ok(Self {
@@ -78,13 +79,13 @@ impl Capture {
             },
             stacks,
             processes: FxHashMap::default(),
-            rings: Rings::default(),
+            rings: Rings::new(mode),
             dotnet,
             launcher: None,
             end_of_gap: 0,
             pause: SHORTEST_PAUSE,
             last_sweep: Instant::now(),
-            stats: Stats::default(),
+            stats: Stats::new(mode),
         })
     }
 
@@ -147,6 +148,7 @@ impl Capture {
         }
         self.take_events();
         self.tend_processes();
+        self.pass_on_waits();
         let joined = self.dotnet.tick();
         self.pass_on_all(joined);
         if self.last_sweep.elapsed() > TIME_BETWEEN_SWEEPS {
@@ -160,6 +162,7 @@ impl Capture {
     /// Stops sampling and lets go of the apps. Returns the last work for the naming thread.
     pub fn finish(mut self) -> (Vec<Message>, Stats) {
         self.shared.sampler.stop();
+        self.end_waits();
         let mut last = self.tick();
         let joined = self.dotnet.finish();
         self.pass_on_all(joined);

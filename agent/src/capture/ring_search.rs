@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::app_ring::AppRing;
 use super::ring_file::{RingFile, mapped_rings};
 use super::ring_set::RingSet;
+use crate::cli::Mode;
 use crate::console;
 use crate::stats::RingLosses;
 
@@ -46,11 +47,21 @@ impl Default for RingSearch {
 }
 
 /// What all searches share.
-#[derive(Default)]
 pub struct Rings {
+    pub mode: Mode,
     /// A child has its parent's ring for a moment after a fork, and not every ring names its process.
     taken: FxHashSet<u64>,
     pub losses: RingLosses,
+}
+
+impl Rings {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            taken: FxHashSet::default(),
+            losses: RingLosses::default(),
+        }
+    }
 }
 
 impl RingSearch {

@@ -8,6 +8,7 @@ use crate::cli::Stacks;
 use crate::dotnet::{Done, Output, Waiting};
 use crate::jit::Sampled;
 use crate::naming::{JoinedSample, Message};
+use crate::spent::Spent;
 
 impl Capture {
     pub(super) fn take_sample(&mut self, mut sample: Sample) {
@@ -48,6 +49,7 @@ impl Capture {
         let done = Done {
             process: process.label(),
             stack: stack.map(|address| process.place(address, sample.time, shared)),
+            spent: Spent::Cpu,
             kernel: sample.kernel,
             end: sample.end,
             reason: None,
@@ -61,14 +63,16 @@ impl Capture {
             self.pass_on(done, None);
         }
         self.shared.outbox.extend(output.after);
-        self.stats.dotnet.add(output.counts);
+        self.stats.add_dotnet(output.counts);
     }
 
     fn pass_on(&mut self, done: Done, jit: Option<Sampled>) {
-        self.stats.count(&done.stack, done.end.name(), done.reason);
+        self.stats
+            .count(&done.stack, done.spent, done.end.name(), done.reason);
         self.shared.outbox.push(Message::Sample(JoinedSample {
             process: done.process,
             stack: done.stack,
+            spent: done.spent,
             without_stack: without_stack(done.end),
             kernel: done.kernel,
             jit,

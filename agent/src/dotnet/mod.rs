@@ -26,7 +26,7 @@ pub use self::recognition::{Recognition, globals, is_assembly, is_code_heap};
 use self::runtime::Runtime;
 pub use self::sample::{Done, Waiting};
 use self::session::Sessions;
-use crate::cli::Stacks;
+use crate::cli::{Mode, Stacks};
 use crate::naming::Message;
 use crate::stats::DotnetCounts;
 
@@ -56,7 +56,7 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn new(maps: DotnetMaps, stacks: Stacks, sessions: Sessions) -> Self {
+    pub fn new(maps: DotnetMaps, _mode: Mode, stacks: Stacks, sessions: Sessions) -> Self {
         Self {
             stacks,
             maps,

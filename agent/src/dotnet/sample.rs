@@ -12,6 +12,7 @@ use awaitscope_stitch::{Context, LogicalStack, Physical};
 use super::places::Places;
 use crate::naming::{LoadedModule, Managed, Place};
 use crate::profile::ProcessLabel;
+use crate::spent::Spent;
 
 /// A sample, with what was mapped at its frames when it was taken.
 pub struct Waiting {
@@ -27,6 +28,7 @@ pub struct Waiting {
 pub struct Done {
     pub process: ProcessLabel,
     pub stack: LogicalStack<Place>,
+    pub spent: Spent,
     pub kernel: Vec<u64>,
     pub end: End,
     /// Why its context is lost or its callers are cut short, if the stack does not say.
@@ -125,6 +127,7 @@ impl Waiting {
         Done {
             process: self.process,
             stack,
+            spent: Spent::Cpu,
             kernel: self.sample.kernel,
             end: self.sample.end,
             reason,

@@ -56,12 +56,12 @@ struct Times {
 }
 
 impl Times {
-    fn add(&mut self, time: u64) {
+    fn add(&mut self, time: u64, weight: u64) {
         let join = |(one, count): (Span, u64), (other, more): (Span, u64)| {
             let (from, to) = (one.from.min(other.from), one.to.max(other.to));
             (Span { from, to }, count + more)
         };
-        let new = (Span::at(time), 1);
+        let new = (Span::at(time), weight);
         match self.runs.last_mut() {
             Some(last) if last.1 < self.per_run => *last = join(*last, new),
             _ => {
@@ -110,14 +110,14 @@ impl HeldStacks {
         entry.or_insert_with(unnamed).as_ref().map(|_| slot)
     }
 
-    /// Counts one sample of `stack`, which is root first.
-    pub fn add(&mut self, process: ProcessLabel, time: u64, stack: &[Slot]) {
+    /// `stack` is root first.
+    pub fn add(&mut self, process: ProcessLabel, time: u64, stack: &[Slot], weight: u64) {
         let leaf = stack.iter().fold(0, |caller, &slot| {
             self.nodes.insert_full((caller, slot)).0 as u32 + 1
         });
         let times = self.samples.entry((process, leaf)).or_default();
         self.runs -= times.runs.len();
-        times.add(time);
+        times.add(time, weight);
         self.runs += times.runs.len();
     }
 
@@ -138,7 +138,7 @@ impl HeldStacks {
                 let mut has_gap = false;
                 let frame = |&slot| self.frame(slot, sampled, &sources, profile, &mut has_gap);
                 let stack: Vec<_> = slots.iter().rev().map(frame).collect();
-                profile.add_many(process.clone(), &stack, count);
+                profile.add(process.clone(), &stack, count);
                 unnamed += if has_gap { count } else { 0 };
             }
         }
@@ -204,7 +204,7 @@ impl Gaps {
 
     /// For [`Profile::problems`], if they are a notable share of `all` samples.
     pub fn problem(&self, all: u64) -> Option<String> {
-        let percent = self.samples * 100 / all.max(1);
+        let percent = self.samples.saturating_mul(100) / all.max(1);
         (percent >= Self::NOTABLE_PERCENT)
             .then(|| format!("{percent}% of the samples, {}", self.worst.1))
     }
@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn the_times_of_a_stack_take_bounded_room_and_stay_fine() {
         let mut times = Times::default();
-        (0..100_000).for_each(|time| times.add(time));
+        (0..100_000).for_each(|time| times.add(time, 1));
         assert!(times.runs.len() <= MAX_RUNS);
         assert_eq!(times.runs.iter().map(|run| run.1).sum::<u64>(), 100_000);
         for (span, count) in times.runs {

@@ -24,6 +24,7 @@ use self::namer::Namer;
 use crate::cli::View;
 use crate::jit::Sampled;
 use crate::profile::{ProcessLabel, Profile};
+use crate::spent::{Scale, Spent};
 use crate::target::Root;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,12 +46,28 @@ pub enum Place {
 pub struct JoinedSample {
     pub process: ProcessLabel,
     pub stack: LogicalStack<Place>,
+    pub spent: Spent,
     /// Stands in for the user stack of a thread that has none.
     pub without_stack: Option<&'static str>,
     /// Leaf first.
     pub kernel: Vec<u64>,
     /// Set if the process generates code and is not .NET's.
     pub jit: Option<Sampled>,
+}
+
+#[allow(dead_code, reason = "not every source delivers waits yet")]
+impl JoinedSample {
+    /// Of a task that is on no thread.
+    pub fn suspended(process: ProcessLabel, stack: LogicalStack<Place>, spent: Spent) -> Self {
+        Self {
+            process,
+            stack,
+            spent,
+            without_stack: None,
+            kernel: Vec::new(),
+            jit: None,
+        }
+    }
 }
 
 pub enum Message {
@@ -77,12 +94,12 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn start(view: View, search: DebugSearch) -> Result<Self> {
+    pub fn start(view: View, scale: Scale, search: DebugSearch) -> Result<Self> {
         let (work, batches) = channel::<Vec<Message>>();
         let thread = std::thread::Builder::new()
             .name("naming".into())
             .spawn(move || {
-                let mut namer = Namer::new(view, search);
+                let mut namer = Namer::new(view, scale, search);
                 for batch in batches {
                     let frees = batch.iter().any(|it| matches!(it, Message::ModuleGone(_)));
                     batch.into_iter().for_each(|message| namer.take(message));

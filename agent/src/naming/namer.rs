@@ -14,6 +14,8 @@ use super::slots::Slots;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
 use crate::cli::{Stacks, View};
 use crate::profile::{Frame, FrameId, Kind, Profile};
+use crate::spent::{Scale, Spent};
+use crate::worst::LONG_POLL;
 
 const SAMPLES_BETWEEN_SETTLING: u64 = 256;
 
@@ -22,6 +24,7 @@ type Named = (FrameId, Role);
 
 pub struct Namer {
     view: View,
+    scale: Scale,
     search: DebugSearch,
     profile: Profile,
     modules: FxHashMap<ModuleId, ModuleNames>,
@@ -32,12 +35,14 @@ pub struct Namer {
     held: FxHashMap<usize, HeldStacks>,
     gaps: Gaps,
     samples: u64,
+    weight: u64,
 }
 
 impl Namer {
-    pub fn new(view: View, search: DebugSearch) -> Self {
+    pub fn new(view: View, scale: Scale, search: DebugSearch) -> Self {
         Self {
             view,
+            scale,
             search,
             profile: Profile::default(),
             modules: FxHashMap::default(),
@@ -49,6 +54,7 @@ impl Namer {
             held: FxHashMap::default(),
             gaps: Gaps::default(),
             samples: 0,
+            weight: 0,
         }
     }
 
@@ -87,7 +93,7 @@ impl Namer {
         for held in self.held.into_values() {
             held.settle(&mut self.profile, &mut self.gaps);
         }
-        if let Some(problem) = self.gaps.problem(self.samples) {
+        if let Some(problem) = self.gaps.problem(self.weight) {
             self.profile.problems.shift_insert(0, problem);
         }
         let problems = self.modules.values().flat_map(ModuleNames::problems);
@@ -103,27 +109,59 @@ impl Namer {
                 held.settle(&mut self.profile, &mut self.gaps);
             }
         }
-        let stacks = self.view.stacks;
+        let (stacks, weight) = (self.view.stacks, self.scale.weight(sample.spent));
+        if weight == 0 && !matches!(sample.spent, Spent::Poll(LONG_POLL..)) {
+            return;
+        }
+        self.weight = self.weight.saturating_add(weight);
         let Some(jit) = sample.jit.take() else {
             let shown = shown(stacks, &sample.stack, self);
-            let stack = self.complete(shown, sample.without_stack, &sample.kernel, Some);
-            return self.profile.add(sample.process, &stack);
+            self.note_interval(sample.spent, &shown, Some);
+            let stack = self.complete(shown, sample.leaf(), &sample.kernel, Some);
+            if weight > 0 {
+                self.profile.add(sample.process, &stack, weight);
+            }
+            return;
         };
         let key = Arc::as_ptr(&jit.names).addr();
         let mut held = (self.held.remove(&key)).unwrap_or_else(|| HeldStacks::new(jit.names));
         let mut addresses = jit.addresses.into_iter();
+        let leaf = sample.leaf();
         let stack = (sample.stack).map(|place| (place, addresses.next().unwrap_or(0)));
         let shown = shown(stacks, &stack, &mut Slots::new(self, &mut held));
-        let stack = self.complete(shown, sample.without_stack, &sample.kernel, Slot::named);
-        held.add(sample.process, jit.time, &stack);
+        self.note_interval(sample.spent, &shown, Slot::named);
+        let stack = self.complete(shown, leaf, &sample.kernel, Slot::named);
+        if weight > 0 {
+            held.add(sample.process, jit.time, &stack, weight);
+        }
         self.held.insert(key, held);
+    }
+
+    fn note_interval<F: Copy>(
+        &mut self,
+        spent: Spent,
+        shown: &[Shown<(F, Role)>],
+        named: impl Fn(F) -> Option<FrameId>,
+    ) {
+        let (intervals, nanoseconds) = match spent {
+            Spent::Blocked(time) => (&mut self.profile.blocks, time),
+            Spent::Poll(time) => (&mut self.profile.polls, time),
+            _ => return,
+        };
+        let frames = shown.iter().filter_map(|shown| match *shown {
+            Shown::Frame((frame, role)) => Some((named(frame)?, role)),
+            Shown::Marker(_) => None,
+        });
+        let (stack, roles): (Vec<_>, Vec<_>) = frames.unzip();
+        let own = roles.iter().rposition(|role| *role == Role::App);
+        intervals.add(stack, own.map_or(roles.len(), |at| at + 1), nanoseconds);
     }
 
     /// Adds markers and kernel frames. `named` tells which frame of the profile an `F` is, if it is one yet.
     fn complete<F: Copy + PartialEq + From<FrameId>>(
         &mut self,
         shown: Vec<Shown<(F, Role)>>,
-        without_stack: Option<&'static str>,
+        leaf: Leaf,
         kernel: &[u64],
         named: impl Fn(F) -> Option<FrameId>,
     ) -> Vec<F> {
@@ -139,7 +177,7 @@ impl Namer {
             });
             stack.push(frame);
         }
-        stack.extend(without_stack.map(|name| F::from(self.marker(name))));
+        stack.extend(leaf.without_stack.map(|name| F::from(self.marker(name))));
         for &address in kernel.iter().rev() {
             let frame = self.frames(Place::Kernel(address), false)[0].0;
             // Where the kernel hides its addresses, all its frames are one.
@@ -148,6 +186,7 @@ impl Namer {
             });
             stack.push(frame.into());
         }
+        stack.extend(leaf.marker.map(|name| F::from(self.marker(name))));
         stack
     }
 
@@ -219,6 +258,22 @@ impl Namer {
             (self.profile.intern(frame), role)
         };
         frames.into_iter().map(named).collect()
+    }
+}
+
+/// The markers before and after a stack's kernel frames.
+#[derive(Clone, Copy)]
+struct Leaf {
+    without_stack: Option<&'static str>,
+    marker: Option<&'static str>,
+}
+
+impl JoinedSample {
+    fn leaf(&self) -> Leaf {
+        Leaf {
+            without_stack: self.without_stack,
+            marker: self.spent.marker(),
+        }
     }
 }
 

@@ -48,13 +48,17 @@ pub fn advice(profile: &Profile) -> Option<String> {
         let mut files: Vec<_> = files.collect();
         files.sort_unstable();
         files.dedup();
-        all += count;
-        affected += if files.is_empty() { 0 } else { count };
+        all += u128::from(count);
+        affected += if files.is_empty() {
+            0
+        } else {
+            u128::from(count)
+        };
         for file in files {
             *by_file.entry(file).or_default() += count;
         }
     }
-    let percent = (affected * 100).checked_div(all)?;
+    let percent = (affected * 100).checked_div(all)? as u64;
     let mut files = Vec::from_iter(by_file);
     files.sort_by_key(|&(_, count)| Reverse(count));
     let mut shown: Vec<_> = (files.iter().take(MOST_SHOWN).map(|it| it.0.to_owned())).collect();
@@ -91,7 +95,7 @@ mod tests {
                 .collect();
             for _ in 0..count {
                 let name = "app".into();
-                profile.add(ProcessLabel { pid: 1, name }, &stack);
+                profile.add(ProcessLabel { pid: 1, name }, &stack, 1);
             }
         }
         advice(&profile).map(|line| line.split(';').next().unwrap().into())

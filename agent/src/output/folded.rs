@@ -5,20 +5,26 @@ use std::io::{self, Write};
 
 use crate::console::printable;
 use crate::profile::{Frame, Profile};
+use crate::spent::Scale;
 
-pub fn write(profile: &Profile, lines: bool, to: &mut dyn Write) -> io::Result<()> {
-    let mut stacks = fold(profile, lines).into_iter();
+pub fn write(profile: &Profile, scale: Scale, lines: bool, to: &mut dyn Write) -> io::Result<()> {
+    let mut stacks = fold(profile, scale, lines).into_iter();
     stacks.try_for_each(|(stack, count)| writeln!(to, "{stack} {count}"))
 }
 
 /// The stacks of all processes together, sorted.
-pub fn fold(profile: &Profile, lines: bool) -> BTreeMap<String, u64> {
+pub fn fold(profile: &Profile, scale: Scale, lines: bool) -> BTreeMap<String, u64> {
     let labels: Vec<_> = profile.frames().map(|frame| label(frame, lines)).collect();
     let mut folded = BTreeMap::new();
     for (_, stack, count) in profile.stacks() {
         let stack: Vec<_> = stack.iter().map(|id| &*labels[id.0 as usize]).collect();
-        *folded.entry(stack.join(";")).or_default() += count;
+        let total: &mut u64 = folded.entry(stack.join(";")).or_default();
+        *total = total.saturating_add(count);
     }
+    folded.retain(|_, weight| {
+        *weight = scale.shown(*weight);
+        *weight > 0
+    });
     folded
 }
 
@@ -51,11 +57,12 @@ mod tests {
                     name: "app".into(),
                 },
                 &[root, leaf],
+                1,
             );
         }
         let text = |lines| {
             let mut text = Vec::new();
-            super::write(&profile, lines, &mut text).unwrap();
+            super::write(&profile, Default::default(), lines, &mut text).unwrap();
             String::from_utf8(text)
                 .unwrap()
                 .replace("<[u8, 4]>::a\u{fffd}b", "root")

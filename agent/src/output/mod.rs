@@ -9,13 +9,16 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::Serialize;
 
 use self::file::OutputFile;
+pub use self::folded::label;
 use crate::cli::View;
 use crate::console;
 use crate::naming::unnamed;
 use crate::profile::{About, Profile};
 use crate::stats::Stats;
+use crate::worst::Worst;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
@@ -39,7 +42,7 @@ impl Format {
         to: &mut dyn Write,
     ) -> io::Result<()> {
         match self {
-            Self::Folded => folded::write(profile, view.lines, to),
+            Self::Folded => folded::write(profile, about.scale, view.lines, to),
             Self::Pprof => pprof::write(profile, about, to),
             Self::Svg => svg::write(profile, about, view.lines, to),
         }
@@ -71,6 +74,14 @@ impl Destination {
     }
 }
 
+#[derive(Serialize)]
+struct Figures<'a> {
+    #[serde(flatten)]
+    stats: &'a Stats,
+    #[serde(flatten)]
+    worst: Option<Worst>,
+}
+
 /// The files of one run. They are opened first, so that a bad path costs no recording.
 pub struct Outputs {
     profiles: Vec<(OutputFile, Format)>,
@@ -90,7 +101,9 @@ impl Outputs {
         let profiles = self.profiles.into_iter();
         let profiles =
             profiles.map(|(file, format)| file.write(|to| format.write(profile, about, view, to)));
-        let json = |to: &mut dyn Write| writeln!(to, "{}", serde_json::to_string_pretty(stats)?);
+        let worst = about.scale.mode.has_waits().then(|| Worst::of(profile));
+        let figures = Figures { stats, worst };
+        let json = |to: &mut dyn Write| writeln!(to, "{}", serde_json::to_string_pretty(&figures)?);
         let mut all_written = true;
         for result in profiles.chain(self.stats.map(|file| file.write(json))) {
             all_written &= result.is_ok();
@@ -104,6 +117,7 @@ impl Outputs {
             console::say(format_args!("note: {advice}"));
         }
         stats.warnings().iter().for_each(console::warn);
+        (figures.worst.iter().flat_map(Worst::lines)).for_each(console::say);
         console::say(&about.summary);
         all_written
     }

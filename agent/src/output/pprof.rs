@@ -8,7 +8,9 @@ use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
 
+use crate::cli::Mode;
 use crate::profile::{About, Kind, Profile};
+use crate::spent::Scale;
 
 #[derive(Message)]
 struct Pprof {
@@ -129,14 +131,25 @@ impl Strings {
 
 pub fn write(profile: &Profile, about: &About, to: &mut dyn Write) -> io::Result<()> {
     let mut strings = Strings(IndexSet::from([String::new()]));
-    let cpu = strings.value_type("cpu", "nanoseconds");
+    let Scale { mode, period } = about.scale;
+    let kind = match mode {
+        Mode::Cpu => "cpu",
+        Mode::Wait => "wait",
+        Mode::Wall => "wall",
+    };
+    let time = strings.value_type(kind, "nanoseconds");
+    let counts = (mode == Mode::Cpu).then(|| strings.value_type("samples", "count"));
     let start = about.start.duration_since(UNIX_EPOCH).unwrap_or_default();
     let mut pprof = Pprof {
-        sample_type: vec![strings.value_type("samples", "count"), cpu],
+        sample_type: counts.into_iter().chain([time]).collect(),
         time_nanos: start.as_nanos() as i64,
         duration_nanos: about.duration.as_nanos() as i64,
-        period_type: Some(cpu),
-        period: about.period.as_nanos() as i64,
+        period_type: Some(time),
+        period: if mode.has_cpu() {
+            period.as_nanos() as i64
+        } else {
+            1
+        },
         comment: vec![strings.id(&about.title), strings.id(&about.summary)],
         ..Default::default()
     };
@@ -148,7 +161,10 @@ pub fn write(profile: &Profile, about: &About, to: &mut dyn Write) -> io::Result
         let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
         pprof.sample.push(Sample {
             location_id: stack.iter().rev().map(|id| u64::from(id.0) + 1).collect(),
-            value: vec![count as i64, count as i64 * pprof.period],
+            value: match mode {
+                Mode::Cpu => vec![count as i64, count as i64 * pprof.period],
+                Mode::Wait | Mode::Wall => vec![count.try_into().unwrap_or(i64::MAX)],
+            },
             label: (pid.into_iter())
                 .chain([strings.label("comm", &process.name)])
                 .collect(),

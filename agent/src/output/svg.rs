@@ -12,11 +12,11 @@ use crate::console::printable;
 use crate::profile::{About, Frame, Kind, Profile};
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
-<text x="10" y="35" font-family="sans-serif">No samples: the target used no CPU time while it was recorded.</text>
+<text x="10" y="35" font-family="sans-serif">No samples: the target spent no such time while it was recorded.</text>
 </svg>"#;
 
 pub fn write(profile: &Profile, about: &About, lines: bool, to: &mut dyn Write) -> io::Result<()> {
-    let stacks = folded::fold(profile, lines).into_iter();
+    let stacks = folded::fold(profile, about.scale, lines).into_iter();
     let stacks: Vec<_> = stacks
         .map(|(stack, count)| format!("{stack} {count}"))
         .collect();
@@ -35,6 +35,9 @@ pub fn write(profile: &Profile, about: &About, lines: bool, to: &mut dyn Write) 
         [only] => format!("{}; {only}", about.summary),
         _ => about.summary.clone(),
     });
+    if about.scale.mode.has_waits() {
+        options.count_name = "µs".into();
+    }
     options.palette_map = Some(&mut colours);
     // The end of a path names the function.
     options.text_truncate_direction = TextTruncateDirection::Left;

@@ -22,6 +22,7 @@ use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::Naming;
 use crate::output::Outputs;
 use crate::profile::About;
+use crate::spent::Scale;
 use crate::{console, target};
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
@@ -43,16 +44,28 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let mut stop = Stop::on_signals()?;
     search.server = debuginfod::from_environment(OtherSignals::AreHandled)?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
-    let naming = Naming::start(results.view, search)?;
-    let mut sessions = SessionThread::start(match results.view.stacks {
-        Stacks::Physical => Records::Unwanted,
-        Stacks::Logical if arguments.bridge => Records::Bridge,
-        Stacks::Logical => Records::Socket,
-    })?;
+    let scale = Scale {
+        mode: results.mode,
+        period: Duration::from_secs(1) / arguments.frequency,
+    };
+    let naming = Naming::start(results.view, scale, search)?;
+    let mut sessions = SessionThread::start(
+        results.mode,
+        match results.view.stacks {
+            Stacks::Physical => Records::Unwanted,
+            Stacks::Logical if arguments.bridge => Records::Bridge,
+            Stacks::Logical => Records::Socket,
+        },
+    )?;
     let port = arguments.suspend.then(|| sessions.suspend_runtimes());
     let port = port.transpose()?;
-    let runtimes = Runtimes::new(dotnet_maps, results.view.stacks, sessions.sessions());
-    let mut capture = Capture::new(sampler, results.view.stacks, runtimes)?;
+    let runtimes = Runtimes::new(
+        dotnet_maps,
+        results.mode,
+        results.view.stacks,
+        sessions.sessions(),
+    );
+    let mut capture = Capture::new(sampler, results.mode, results.view.stacks, runtimes)?;
     let title = describe_targets(&pids, arguments);
 
     let handles = exits.iter().map(|(exit, _)| exit.as_fd());
@@ -85,11 +98,11 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     naming.send(last);
     console::end_progress();
     let about = About {
-        title: format!("CPU time of {title}"),
+        title: format!("{} of {title}", results.mode.title()),
         summary: format!("{:.1} s: {}", stats.seconds, stats.summary()),
         start,
         duration,
-        period: Duration::from_secs(1) / arguments.frequency,
+        scale,
     };
     let written = naming
         .finish()

@@ -34,6 +34,7 @@ use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::naming::Naming;
 use crate::output::Outputs;
 use crate::profile::About;
+use crate::spent::Scale;
 use crate::target::Root;
 
 pub fn run(arguments: &Report) -> Result<ExitCode> {
@@ -55,7 +56,14 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
         ));
     }
     let root = Arc::new(Root::beside(inputs.folders()));
-    let mut tally = Tally::new(Naming::start(results.view, search.clone())?);
+    let scale = Scale {
+        mode: results.mode,
+        period: perf.period,
+    };
+    let mut tally = Tally::new(
+        results.mode,
+        Naming::start(results.view, scale, search.clone())?,
+    );
 
     let mut traced: FxHashMap<Option<u32>, Vec<PerfSample>> = FxHashMap::default();
     for nettrace in &inputs.nettraces {
@@ -109,11 +117,11 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     let written_at = || inputs.perf.path.metadata().ok()?.modified().ok();
     let start = (perf.time_of_day(first)).or_else(|| written_at()?.checked_sub(duration));
     let about = About {
-        title: format!("CPU time in {name}"),
+        title: format!("{} in {name}", results.mode.title()),
         summary: format!("{:.1} s: {}", stats.seconds, stats.summary()),
         start: start.unwrap_or(SystemTime::UNIX_EPOCH),
         duration,
-        period: perf.period,
+        scale,
     };
     Ok(
         match outputs.write(&profile, &about, &stats, results.view) {

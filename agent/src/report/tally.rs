@@ -6,9 +6,11 @@ use anyhow::Result;
 use awaitscope_stitch::{Context, LogicalStack, Step};
 
 use super::perf::PerfSample;
+use crate::cli::Mode;
 use crate::jit::{JitNames, Sampled};
 use crate::naming::{JoinedSample, Message, Naming, Place};
 use crate::profile::Profile;
+use crate::spent::Spent;
 use crate::stats::Stats;
 
 const BATCH: usize = 1024;
@@ -20,11 +22,11 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(naming: Naming) -> Self {
+    pub fn new(mode: Mode, naming: Naming) -> Self {
         Self {
             naming,
             batch: Vec::new(),
-            stats: Stats::default(),
+            stats: Stats::new(mode),
         }
     }
 
@@ -64,15 +66,23 @@ impl Tally {
         jit: Option<Sampled>,
     ) {
         self.stats
-            .count(&stack, sample.cut.unwrap_or_default(), reason);
+            .count(&stack, Spent::Cpu, sample.cut.unwrap_or_default(), reason);
         self.stats.frame_pointer_walks += 1;
         self.send([Message::Sample(JoinedSample {
             process: sample.process,
             stack,
+            spent: Spent::Cpu,
             without_stack: None,
             kernel: sample.kernel,
             jit,
         })]);
+    }
+
+    /// Time that no sample of perf's stands for.
+    #[allow(dead_code, reason = "no input gives waits yet")]
+    pub fn add_suspended(&mut self, sample: JoinedSample) {
+        self.stats.count(&sample.stack, sample.spent, "", None);
+        self.send([Message::Sample(sample)]);
     }
 
     pub fn finish(self) -> Result<(Profile, Stats)> {

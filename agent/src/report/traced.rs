@@ -39,7 +39,7 @@ pub fn join(
     }
     places.describe(samples[0].process.pid, joiner.code(), None);
     let counts = DotnetCounts::of(&joiner);
-    tally.stats.dotnet.add(counts);
+    tally.stats.add_dotnet(counts);
     if stacks == Stacks::Logical && counts.async_records > 0 {
         drop(joiner);
         let samples = samples.into_iter().map(for_records);

@@ -103,7 +103,7 @@ impl Sessions {
 }
 
 impl SessionThread {
-    pub fn start(records: Records) -> Result<Self> {
+    pub fn start(_mode: crate::cli::Mode, records: Records) -> Result<Self> {
         let remedy = "cannot start a thread; raise the limits on processes and open files";
         let tokio = Builder::new_current_thread().enable_all().build();
         let tokio = tokio.context(remedy)?;

@@ -1,0 +1,64 @@
+//! What a stack stands for, and how much that weighs in a profile.
+
+use std::time::Duration;
+
+use awaitscope_stitch::Cause;
+
+use crate::cli::Mode;
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "not every source delivers every kind yet")]
+pub enum Spent {
+    /// One sample of a running thread.
+    Cpu,
+    /// Suspended, on no thread. It may be the sum of many waits.
+    Waiting(u64, Cause),
+    /// Ready to run, and not running. It may be the sum of many.
+    Runnable(u64),
+    /// One sleep of a thread inside async code.
+    Blocked(u64),
+    /// One run of a task between two awaits. Its time is in the profile as the other kinds.
+    Poll(u64),
+    /// One task that is suspended now.
+    Parked(Cause),
+}
+
+impl Spent {
+    /// The frame that ends its stack.
+    pub fn marker(self) -> Option<&'static str> {
+        match self {
+            Self::Cpu | Self::Poll(_) => None,
+            Self::Waiting(_, cause) | Self::Parked(cause) => cause.marker(),
+            Self::Runnable(_) => Some("[runnable]"),
+            Self::Blocked(_) => Some("[blocked]"),
+        }
+    }
+}
+
+/// What a profile's weights are: counts for [`Mode::Cpu`], and otherwise nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scale {
+    pub mode: Mode,
+    /// The CPU time that one sample stands for.
+    pub period: Duration,
+}
+
+impl Scale {
+    pub fn weight(self, spent: Spent) -> u64 {
+        match (spent, self.mode) {
+            (Spent::Parked(_), _) | (Spent::Cpu, Mode::Cpu) => 1,
+            (Spent::Cpu, Mode::Wall) => self.period.as_nanos() as u64,
+            (Spent::Cpu, Mode::Wait) | (Spent::Poll(_), _) | (_, Mode::Cpu) => 0,
+            (Spent::Waiting(time, _) | Spent::Runnable(time) | Spent::Blocked(time), _) => time,
+        }
+    }
+
+    /// A weight as text formats give it: samples, or microseconds.
+    pub fn shown(self, weight: u64) -> u64 {
+        match self.mode {
+            Mode::Cpu => weight,
+            Mode::Wait | Mode::Wall => weight.saturating_add(500) / 1000,
+        }
+    }
+}
