@@ -7,6 +7,7 @@ mod footprint;
 mod record;
 mod recording;
 mod target;
+pub mod truth;
 
 pub use built::{agent, fixture, is_guest, on_host_or_guest, program, workspace};
 pub use doctor::Diagnosis;
