@@ -2,6 +2,7 @@
 
 mod dotnet;
 mod native;
+mod polls;
 mod runs;
 mod usage;
 
@@ -22,6 +23,9 @@ fn main() {
     );
     if wanted("native") {
         native::measure();
+    }
+    if wanted("polls") {
+        polls::measure();
     }
     if wanted("dotnet") {
         dotnet::measure();

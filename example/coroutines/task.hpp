@@ -137,6 +137,8 @@ class pool
 
     void post(awaitscope::handle coroutine)
     {
+        // Optional: it makes the time in the queue [runnable].
+        coroutine.wake();
         std::lock_guard lock(mutex_);
         ready_.push_back(coroutine);
         has_work_.notify_one();

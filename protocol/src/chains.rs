@@ -45,6 +45,50 @@ impl<'a> ChainEntry<'a> {
     }
 }
 
+/// A suspended function that the app names itself, so that it needs no debug info. In the chain
+/// table it is an entry whose addresses are text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label<'a> {
+    /// As Rust's `type_name` gives it.
+    pub function: &'a str,
+    /// Its source file.
+    pub file: &'a str,
+    /// The line of the await.
+    pub line: u32,
+    /// The type that it awaits, or nothing.
+    pub awaited: &'a str,
+}
+
+impl<'a> Label<'a> {
+    /// The line, then the three texts, each ended by a zero. The names of combinators are endless,
+    /// and their start tells enough.
+    pub fn to_words(&self) -> Vec<u64> {
+        const LONGEST: usize = 1024;
+        let texts = [self.function, self.file, self.awaited];
+        let bytes = texts.map(|text| text.bytes().take(LONGEST).chain([0]));
+        let bytes: Vec<_> = bytes.into_iter().flatten().collect();
+        let word =
+            |bytes: &[u8]| (bytes.iter().rev()).fold(0, |word, &it| word << 8 | u64::from(it));
+        let words = bytes.chunks(8).map(word);
+        [self.line.into()].into_iter().chain(words).collect()
+    }
+
+    /// The label in `entry`, whose texts are copied to `room`.
+    pub fn from_entry(entry: &ChainEntry<'_>, room: &'a mut String) -> Option<Self> {
+        let mut words = entry.addresses();
+        let line = words.next()?.try_into().ok()?;
+        let bytes: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
+        *room = String::from_utf8_lossy(&bytes).into_owned();
+        let mut texts = room.split('\0');
+        Some(Self {
+            function: texts.next()?,
+            file: texts.next()?,
+            line,
+            awaited: texts.next()?,
+        })
+    }
+}
+
 const PARTIAL: u64 = 1 << 48;
 const RESPAWNED: u64 = 1 << 49;
 

@@ -17,6 +17,8 @@ impl Keywords {
     pub const LIFECYCLE: Self = Self(4);
     /// With `DISPATCH`: a time record before each create, resume, suspend and completion.
     pub const TIME: Self = Self(8);
+    /// The times of waits, of long polls and of the ends of tasks. It needs no other keyword.
+    pub const WAITS: Self = Self(16);
 
     /// Keeps unknown bits, so that they can be reported.
     pub const fn from_bits(bits: u16) -> Self {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::record::{CUT_BIT, tag};
 use crate::varint::{take, take_byte, take_u32};
-use crate::{Callstack, ChainId, Keywords, Record, Resume, TRAMPOLINES};
+use crate::{Callstack, ChainId, Keywords, OffTime, Record, Resume, Stretch, TRAMPOLINES, TaskId};
 
 /// The bytes are not a record. Nothing after them can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +114,44 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
         }
         tag::APPEND_CALLSTACK => Record::AppendCallstack(Callstack::decode(payload)?),
         tag::SUSPEND_CALLSTACK => Record::SuspendCallstack(Callstack::decode(payload)?),
+        tag::WAITED => {
+            let (waiting, runnable) = (take(bytes)?, take(bytes)?);
+            Record::Waited(stretch(payload)?, OffTime { waiting, runnable })
+        }
+        tag::POLLED => {
+            let time = take(bytes)?;
+            Record::Polled(stretch(payload)?, time)
+        }
+        tag::AWAITED_CHILD => {
+            let (task, (from, to)) = (TaskId(take(bytes)?), interval(bytes)?);
+            Record::AwaitedChild { task, from, to }
+        }
+        tag::ENDED => {
+            let (task, spawner) = (TaskId(take(bytes)?), TaskId(take(bytes)?));
+            let (from, to) = interval(bytes)?;
+            Record::Ended {
+                task,
+                spawner,
+                from,
+                to,
+            }
+        }
         _ => return Ok(None),
     }))
+}
+
+fn interval(bytes: &mut &[u8]) -> Result<(u64, u64), Malformed> {
+    let to = take(bytes)?;
+    Ok((to.checked_sub(take(bytes)?).ok_or(Malformed)?, to))
+}
+
+fn stretch(mut payload: &[u8]) -> Result<Stretch<'_>, Malformed> {
+    let bytes = &mut payload;
+    Ok(Stretch {
+        task: TaskId(take(bytes)?),
+        end: take(bytes)?,
+        origin: ChainId(take_u32(bytes)?),
+        cut: take(bytes)? != 0,
+        callstack: Callstack::decode(payload)?,
+    })
 }

@@ -1,7 +1,7 @@
 //! Records to bytes.
 
 use crate::record::{CUT_BIT, tag};
-use crate::{Record, Resume, varint};
+use crate::{Record, Resume, Stretch, varint};
 
 /// Where encoded bytes go.
 pub trait Sink {
@@ -54,6 +54,29 @@ impl Record<'_> {
             Self::SuspendCallstack(callstack) => {
                 framed(sink, tag::SUSPEND_CALLSTACK, |sink| callstack.encode(sink));
             }
+            Self::Waited(stretch, time) => {
+                encode_stretch(sink, tag::WAITED, &[time.waiting, time.runnable], &stretch);
+            }
+            Self::Polled(stretch, time) => encode_stretch(sink, tag::POLLED, &[time], &stretch),
+            Self::AwaitedChild { task, from, to } => {
+                numbers(
+                    sink,
+                    tag::AWAITED_CHILD,
+                    [task.0, to, to.wrapping_sub(from)],
+                );
+            }
+            Self::Ended {
+                task,
+                spawner,
+                from,
+                to,
+            } => {
+                numbers(
+                    sink,
+                    tag::ENDED,
+                    [task.0, spawner.0, to, to.wrapping_sub(from)],
+                );
+            }
         }
     }
 }
@@ -69,6 +92,21 @@ fn encode_resume(sink: &mut impl Sink, resume: &Resume<'_>) {
         varint::put(sink, origin);
         sink.put(resume.slot | if resume.cut { CUT_BIT } else { 0 });
         resume.callstack.encode(sink);
+    });
+}
+
+fn encode_stretch(sink: &mut impl Sink, tag: u8, times: &[u64], stretch: &Stretch<'_>) {
+    framed(sink, tag, |sink| {
+        let head = [
+            stretch.task.0,
+            stretch.end,
+            stretch.origin.0.into(),
+            stretch.cut.into(),
+        ];
+        for &value in times.iter().chain(&head) {
+            varint::put(sink, value);
+        }
+        stretch.callstack.encode(sink);
     });
 }
 

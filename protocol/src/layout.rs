@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use crate::TRAMPOLINES;
 use crate::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use crate::tasks::MAX_SLOTS;
 
 /// The first eight bytes of a ring.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"AWSCRING");
@@ -22,6 +23,7 @@ pub(crate) const BUCKET_ENTRIES: usize = 16;
 pub(crate) const DIRECTORY_OFFSET: usize = HEADER_BYTES;
 pub(crate) const LANE_CONTROLS_OFFSET: usize = 0x9000;
 pub(crate) const CHAINS_OFFSET: usize = 0x5_0000;
+pub(crate) const SLOT_BYTES: usize = 128;
 
 /// The sizes of the chain table and of a lane are multiples of the largest page.
 const ALIGNMENT: u32 = 64 << 10;
@@ -38,7 +40,8 @@ pub struct Header {
     /// The process that writes the ring, by the id that it sees itself, or 0. The child of a `fork`
     /// maps its parent's ring for a while.
     pub process: AtomicU64,
-    _pad_to_control: [AtomicU64; 4],
+    pub(crate) slots: AtomicU32,
+    _pad_to_control: [AtomicU32; 7],
     /// The [`Control`](crate::Control) word. Every poll reads it, so it has a cache line to itself.
     pub control: AtomicU64,
     _pad_to_heartbeat: [AtomicU64; 7],
@@ -46,14 +49,22 @@ pub struct Header {
     pub heartbeat: AtomicU64,
     /// How many leases there have been.
     pub leases: AtomicU64,
-    _pad_to_counters: [AtomicU64; 6],
+    /// When the lease began, by the app's `CLOCK_MONOTONIC`. No wait is counted before that.
+    pub began: AtomicU64,
+    _pad_to_counters: [AtomicU64; 5],
     /// One more than the highest lane that ever had an owner.
     pub lanes_used: AtomicU64,
     /// Threads that found no free lane or directory entry.
     pub threads_refused: AtomicU64,
     /// Spawns whose stack did not fit in the chain table.
     pub chains_refused: AtomicU64,
-    _pad_to_trampolines: [AtomicU64; 5],
+    /// One more than the highest slot of the task table that ever had an owner.
+    pub slots_used: AtomicU64,
+    /// Tasks and branches that found no free slot.
+    pub slots_refused: AtomicU64,
+    /// Counts up while a thread has too many waits to time each. It then goes by the heartbeat.
+    pub hurry: AtomicU64,
+    _pad_to_trampolines: [AtomicU64; 2],
     pub(crate) trampolines: [[AtomicU64; 2]; TRAMPOLINES],
 }
 
@@ -102,6 +113,7 @@ pub struct Link {
 #[cfg(not(all(test, awaitscope_loom)))]
 const _: () = {
     assert!(offset_of!(Header, process) == 24);
+    assert!(offset_of!(Header, slots) == 32);
     assert!(offset_of!(Header, control) == 64);
     assert!(offset_of!(Header, heartbeat) == 128);
     assert!(offset_of!(Header, lanes_used) == 192);
@@ -119,14 +131,16 @@ pub struct Geometry {
     pub(crate) lanes: u32,
     pub(crate) lane_bytes: u32,
     pub(crate) chain_bytes: u32,
+    pub(crate) slots: u32,
 }
 
 impl Geometry {
-    /// The usual ring: 528 MiB of address space, of which only what is written takes memory.
+    /// The usual ring: 656 MiB of address space, of which only what is written takes memory.
     pub const DEFAULT: Self = Self {
         lanes: MAX_LANES,
         lane_bytes: 256 << 10,
         chain_bytes: 16 << 20,
+        slots: MAX_SLOTS,
     };
 
     /// A ring of 10 MiB, for apps that are short of address space.
@@ -134,6 +148,7 @@ impl Geometry {
         lanes: 128,
         lane_bytes: ALIGNMENT,
         chain_bytes: 1 << 20,
+        slots: 4096,
     };
 
     /// Reads the geometry from a copy of the start of a file of `file_bytes` bytes.
@@ -153,27 +168,44 @@ impl Geometry {
             lanes: field(offset_of!(Header, lanes)),
             lane_bytes: field(offset_of!(Header, lane_bytes)),
             chain_bytes: field(offset_of!(Header, chain_bytes)),
+            slots: field(offset_of!(Header, slots)),
         };
         let allowed =
             |bytes: u32, most| bytes.is_power_of_two() && (ALIGNMENT..=most).contains(&bytes);
         let sound = (1..=MAX_LANES).contains(&geometry.lanes)
             && allowed(geometry.lane_bytes, 16 << 20)
             && allowed(geometry.chain_bytes, 256 << 20)
+            && geometry.slots <= MAX_SLOTS
             && geometry.total_bytes() as u64 <= file_bytes;
         sound.then_some(geometry).ok_or(HeaderError::Geometry)
     }
 
     /// The size of the whole ring.
     pub fn total_bytes(&self) -> usize {
-        self.lane_range(self.lanes).start
+        self.slots_range(self.slots).end
+    }
+
+    /// Where the records of all lanes lie.
+    #[inline]
+    pub fn lanes_range(&self) -> Range<usize> {
+        self.chains_range().end..self.lane_range(self.lanes).start
+    }
+
+    /// Where the first `count` slots of the task table lie. It ends the ring.
+    #[inline]
+    pub fn slots_range(&self, count: u32) -> Range<usize> {
+        let start = self.lanes_range().end;
+        start..start + count.min(self.slots) as usize * SLOT_BYTES
     }
 
     /// Where the chain table lies.
+    #[inline]
     pub fn chains_range(&self) -> Range<usize> {
         CHAINS_OFFSET..CHAINS_OFFSET + self.chain_bytes as usize
     }
 
-    /// Where the records of lane `index` lie. The lanes end the ring.
+    /// Where the records of lane `index` lie.
+    #[inline]
     pub fn lane_range(&self, index: u32) -> Range<usize> {
         let lane_bytes = self.lane_bytes as usize;
         let start = self.chains_range().end + index as usize * lane_bytes;

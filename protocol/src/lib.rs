@@ -31,6 +31,7 @@ pub mod layout;
 mod models;
 mod record;
 mod ring;
+pub mod tasks;
 mod varint;
 
 #[cfg(all(test, awaitscope_loom))]
@@ -39,14 +40,15 @@ use loom::sync::atomic;
 use std::sync::atomic;
 
 pub use callstack::{Callstack, Frame, Frames};
-pub use chains::{ChainEntry, ChainFlags, ChainId, ChainTable};
+pub use chains::{ChainEntry, ChainFlags, ChainId, ChainTable, Label};
 pub use control::{Control, Keywords};
 pub use decode::{Malformed, Records};
 pub use encode::Sink;
 pub use lane::{Batch, Lane, LaneCorrupt, LaneReader, LaneWriter};
 pub use layout::{Geometry, HeaderError, TrampolineTable};
-pub use record::{Record, Resume};
+pub use record::{Record, Resume, Stretch};
 pub use ring::{HeapRing, Ring};
+pub use tasks::{OffTime, Spot, TaskId};
 
 /// How many trampolines a producer has. Continuation `n` runs through slot `n % TRAMPOLINES`.
 pub const TRAMPOLINES: usize = 32;

@@ -1,6 +1,6 @@
 //! What a thread tells the agent.
 
-use crate::{Callstack, ChainId, Keywords};
+use crate::{Callstack, ChainId, Keywords, OffTime, TaskId};
 
 /// A dispatcher starts to run a chain of continuations, or one poll of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,21 @@ pub struct Resume<'a> {
     /// The chain is longer than this record and its append records say.
     pub cut: bool,
     /// The continuations, first to run first. A polled task has none.
+    pub callstack: Callstack<'a>,
+}
+
+/// Where a task has spent some time, and when that ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch<'a> {
+    /// The task.
+    pub task: TaskId,
+    /// By the app's `CLOCK_MONOTONIC`.
+    pub end: u64,
+    /// Who spawned the outermost frame.
+    pub origin: ChainId,
+    /// The frames go on towards the root.
+    pub cut: bool,
+    /// [`Spot`](crate::Spot)s, innermost first.
     pub callstack: Callstack<'a>,
 }
 
@@ -71,6 +86,30 @@ pub enum Record<'a> {
         /// How often: one unwind can pass many times.
         times: u32,
     },
+    /// A task's wait, or a branch's share of it, is over.
+    Waited(Stretch<'a>, OffTime),
+    /// A task has kept its thread for this many nanoseconds.
+    Polled(Stretch<'a>, u64),
+    /// The end of a task that `task` had spawned has woken it. No other record has this wait.
+    AwaitedChild {
+        /// The spawner.
+        task: TaskId,
+        /// When it suspended.
+        from: u64,
+        /// When it was woken.
+        to: u64,
+    },
+    /// A task is over.
+    Ended {
+        /// The task.
+        task: TaskId,
+        /// The task that spawned it, or none.
+        spawner: TaskId,
+        /// When it was spawned, or 0 if that was before the lease.
+        from: u64,
+        /// When it ended.
+        to: u64,
+    },
 }
 
 /// The first byte of a record. Its top two bits give the width of the length that follows.
@@ -89,9 +128,13 @@ pub(crate) mod tag {
     pub const RESUME_TASK: u8 = SHORT | 6;
     pub const UNWOUND: u8 = SHORT | 7;
     pub const WRAPPED: u8 = SHORT | 8;
+    pub const AWAITED_CHILD: u8 = SHORT | 9;
+    pub const ENDED: u8 = SHORT | 10;
     pub const RESUME_CALLSTACK: u8 = LONG | 1;
     pub const APPEND_CALLSTACK: u8 = LONG | 2;
     pub const SUSPEND_CALLSTACK: u8 = LONG | 3;
+    pub const WAITED: u8 = LONG | 4;
+    pub const POLLED: u8 = LONG | 5;
 
     /// How many bytes the length of a record with this tag takes.
     pub const fn length_width(tag: u8) -> usize {

@@ -9,6 +9,7 @@ use crate::layout::{
     BUCKET_ENTRIES, CHAINS_OFFSET, DIRECTORY_BUCKETS, DIRECTORY_OFFSET, Header,
     LANE_CONTROLS_OFFSET, LaneControl, MAGIC, VERSION,
 };
+use crate::tasks::TaskTable;
 use crate::{ChainTable, Control, Geometry, Keywords, Lane, TrampolineTable};
 
 /// A ring in memory that another process may write at any time.
@@ -33,7 +34,7 @@ impl<'a> Ring<'a> {
     /// # Safety
     ///
     /// `base` is aligned to 8 bytes and starts `geometry.total_bytes()` bytes that stay mapped
-    /// for `'a`. They are readable and writable, except lanes whose records are never touched.
+    /// for `'a`. They are readable and writable, except lanes and slots that are never touched.
     /// This process reaches them through `Ring`s alone.
     pub unsafe fn from_raw(base: NonNull<u8>, geometry: Geometry) -> Self {
         Self {
@@ -67,6 +68,13 @@ impl<'a> Ring<'a> {
     #[inline]
     pub fn chains(&self) -> ChainTable<'a> {
         ChainTable::new(self.atomics(CHAINS_OFFSET, self.geometry.chain_bytes as usize / 8))
+    }
+
+    /// The tasks that live now. It is empty if the producer keeps none.
+    #[inline]
+    pub fn tasks(&self) -> TaskTable<'a> {
+        let start = self.geometry.slots_range(0).start;
+        TaskTable(self.atomics(start, self.geometry.slots as usize))
     }
 
     /// Lane `index`, if the ring has it.
@@ -105,6 +113,7 @@ impl<'a> Ring<'a> {
         header.lanes.store(self.geometry.lanes, Relaxed);
         header.lane_bytes.store(self.geometry.lane_bytes, Relaxed);
         header.chain_bytes.store(self.geometry.chain_bytes, Relaxed);
+        header.slots.store(self.geometry.slots, Relaxed);
         for ([start, end], range) in header.trampolines.iter().zip(trampolines.ranges()) {
             start.store(range.start, Relaxed);
             end.store(range.end, Relaxed);

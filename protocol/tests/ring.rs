@@ -157,6 +157,7 @@ fn headers_are_checked() {
     let parse = |fields: [u32; 4], file_bytes| {
         let fields = fields.iter().flat_map(|field| field.to_le_bytes());
         let header: Vec<u8> = b"AWSCRING".iter().copied().chain(fields).collect();
+        let header = [&header[..], &[0; 8], &4096u32.to_le_bytes()].concat();
         Geometry::parse(&header, file_bytes)
     };
     let size = Geometry::SMALL.total_bytes() as u64;

@@ -25,6 +25,7 @@ use awaitscope_protocol::Frame;
 
 use crate::context::Context;
 use crate::dispatch::{Dispatcher, Node};
+use crate::waits::ChainedTask;
 
 /// What happens after a continuation has run.
 #[derive(Debug)]
@@ -72,6 +73,10 @@ impl<T> Continuation<T> {
     pub fn caller(&self) -> Option<&Self> {
         self.0.caller.as_ref()
     }
+
+    fn link(&self) -> u64 {
+        &raw const self.0.node as u64
+    }
 }
 
 impl<T> Clone for Continuation<T> {
@@ -92,20 +97,32 @@ impl<T> Drop for Suspended<T> {
 
 /// One logical flow of control, from its creation to the return of its last continuation.
 #[derive(Debug)]
-pub struct Chain(Context);
+pub struct Chain {
+    context: Context,
+    task: ChainedTask,
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        self.task.end();
+    }
+}
 
 impl Chain {
     /// A chain that profiles show under the functions that called this one.
     #[inline(always)]
     #[expect(clippy::new_without_default, reason = "it matters where it is called")]
     pub fn new() -> Self {
-        Self(Context::here())
+        let context = Context::here();
+        let task = ChainedTask::begin(context.origin);
+        Self { context, task }
     }
 
     /// Runs `first` and then its callers, until one suspends or none is left. Returns the
     /// continuation to resume later, if there is one. A continuation may resume other chains.
     pub fn resume<T>(&mut self, first: &Continuation<T>) -> Option<Continuation<T>> {
-        Dispatcher::enter(&mut self.0, Some(&first.0.node), |dispatcher| {
+        let running = self.task.resume(Some(&first.0.node), first.link(), 0);
+        let next = Dispatcher::enter(&mut self.context, Some(&first.0.node), |dispatcher| {
             let mut current = first;
             loop {
                 let Suspended { function, data, .. } = &*current.0;
@@ -121,6 +138,14 @@ impl Chain {
                     successors(current.caller(), |next| next.caller()).nth(skipped as usize)?;
                 dispatcher.advance(skipped);
             }
-        })
+        });
+        if let Some(next) = &next {
+            self.task.go_on(next.link(), || 0);
+        }
+        drop(running);
+        if next.is_none() {
+            std::mem::take(&mut self.task).end();
+        }
+        next
     }
 }

@@ -17,6 +17,7 @@
 //! }
 //! ```
 //!
+//! [`frame`] names the functions in which a task waits.
 //! [`traced`] does the same for any other executor, and [`executor`] serves runtimes that resume
 //! chains of continuations. Off Linux on x86_64 and aarch64, and wherever the ring cannot be made,
 //! tasks run as usual and nothing is recorded.
@@ -26,6 +27,8 @@ mod c;
 mod context;
 mod dispatch;
 pub mod executor;
+#[doc(hidden)]
+pub mod framed;
 mod intern;
 mod origin;
 mod sync_point;
@@ -33,6 +36,7 @@ mod sync_point;
 mod task;
 mod thread;
 mod traced;
+mod waits;
 
 #[cfg_attr(
     all(
@@ -52,6 +56,29 @@ mod traced;
 )]
 mod platform;
 
+/// Names an `async fn` in the stacks of waiting time and in `awaitscope tasks`, with the line of its
+/// await and what that waits on. Without it, a wait stands under its task and that task's spawners.
+///
+/// ```
+/// #[awaitscope_sdk::frame]
+/// async fn price(item: u32) -> Result<u32, std::num::ParseIntError> {
+///     tokio::task::yield_now().await;
+///     Ok(item * "2".parse::<u32>()?)
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() {
+/// assert_eq!(price(21).await, Ok(42));
+/// # }
+/// ```
+///
+/// It also takes a function that returns an async block, and so the methods of an `#[async_trait]`.
+///
+/// ```compile_fail
+/// #[awaitscope_sdk::frame]
+/// fn not_async() {}
+/// ```
+pub use awaitscope_macros::frame;
 #[cfg(feature = "tokio")]
 pub use task::{spawn, spawn_blocking};
 pub use traced::{Traced, traced};

@@ -12,6 +12,10 @@ pub fn make_lane_writable(_index: u32) -> bool {
     false
 }
 
+pub fn make_slots_writable(_count: u32) -> bool {
+    false
+}
+
 pub fn thread_id() -> u32 {
     0
 }

@@ -4,7 +4,8 @@ use tokio::task::JoinHandle;
 
 use crate::context::Context;
 use crate::dispatch::Dispatcher;
-use crate::traced;
+use crate::traced::spawned;
+use crate::waits::Node;
 
 /// As [`tokio::spawn`], and profiles show the task under the functions that called this one.
 ///
@@ -18,7 +19,7 @@ where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    tokio::spawn(traced(future))
+    tokio::spawn(spawned(future))
 }
 
 /// As [`tokio::task::spawn_blocking`], and profiles show the work under the functions that called
@@ -35,7 +36,10 @@ where
     R: Send + 'static,
 {
     let mut context = Context::here();
+    let node = Node::queued(context.origin, 0);
     tokio::task::spawn_blocking(move || {
-        Dispatcher::enter(&mut context, None, |dispatcher| dispatcher.call(f))
+        node.run(context.origin, || {
+            Dispatcher::enter(&mut context, None, |dispatcher| dispatcher.call(f))
+        })
     })
 }

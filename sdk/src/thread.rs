@@ -5,13 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use awaitscope_protocol::{Batch, Control, Keywords, Lane, LaneWriter, Ring};
+use awaitscope_protocol::{Batch, Control, Keywords, Lane, LaneWriter, Record, Ring};
 
 use crate::dispatch::Dispatcher;
+use crate::waits::ThreadWaits;
 use crate::{platform, sync_point};
 
 /// An agent whose heartbeat stands still this long is taken for dead.
-const LEASE: Duration = Duration::from_secs(3);
+pub const LEASE: Duration = Duration::from_secs(3);
 /// The clock is read once in this many records.
 const RECORDS_PER_LEASE_CHECK: u32 = 64;
 
@@ -31,6 +32,7 @@ struct Claim {
 pub(crate) struct Thread {
     /// The sampler reads this; the lane publishes its address.
     pub innermost: Cell<*const Dispatcher<'static>>,
+    pub waits: ThreadWaits,
     control: Cell<&'static AtomicU64>,
     claim: Cell<Option<Claim>>,
     lane_is_writable: Cell<bool>,
@@ -42,6 +44,7 @@ thread_local! {
     static THREAD: Thread = const {
         Thread {
             innermost: Cell::new(std::ptr::null()),
+            waits: ThreadWaits::new(),
             control: Cell::new(&UNCLAIMED),
             claim: Cell::new(None),
             lane_is_writable: Cell::new(false),
@@ -62,6 +65,9 @@ impl Drop for ReleaseAtExit {
                 claim.ring.release_lane(claim.thread_id, claim.lane);
             }
             thread.claim.set(None);
+            if let Some(ring) = platform::ring() {
+                thread.waits.free_slots.give_away(ring.tasks());
+            }
         });
     }
 }
@@ -86,9 +92,43 @@ impl Thread {
     /// Writes what `fill` pushes, if an agent wants records. Without one this is a load and a branch.
     #[inline(always)]
     pub fn record(&self, fill: impl FnOnce(&mut Batch<'_>, Keywords)) {
-        if self.control.get().load(Relaxed) != Control::OFF.0 {
+        if self.keywords().contains(Keywords::DISPATCH) {
             self.record_for_agent(fill);
         }
+    }
+
+    #[inline(always)]
+    fn keywords(&self) -> Keywords {
+        Control(self.control.get().load(Relaxed)).keywords()
+    }
+
+    /// Writes a record that needs no sync point before it.
+    pub fn record_alone(&self, record: &Record<'_>) {
+        self.enrol();
+        let Some(Claim { lane, .. }) = self.own_claim() else {
+            return;
+        };
+        if self.make_writable(lane) {
+            LaneWriter::write(lane, |batch| batch.push(record));
+        } else {
+            LaneWriter::discard(lane, |batch| batch.push(record));
+        }
+    }
+
+    /// Gets the thread a lane, and has it give that and its free slots back when it ends.
+    #[inline]
+    pub fn enrol(&self) {
+        if std::ptr::eq(self.control.get(), &UNCLAIMED) {
+            self.claim_lane();
+        }
+    }
+
+    fn make_writable(&self, lane: Lane<'_>) -> bool {
+        if !self.lane_is_writable.get() {
+            self.lane_is_writable
+                .set(platform::make_lane_writable(lane.index()));
+        }
+        self.lane_is_writable.get()
     }
 
     #[inline(never)]
@@ -179,12 +219,8 @@ impl Thread {
     #[cold]
     fn sync(&self, claim: Claim, control: Control) -> bool {
         let Claim { lane, .. } = claim;
-        if !self.lane_is_writable.get() {
-            self.lane_is_writable
-                .set(platform::make_lane_writable(lane.index()));
-        }
         // Wait for real room: a sync point that is dropped again at once only costs the app time.
-        if !self.lane_is_writable.get() || lane.free() < lane.capacity() / 4 {
+        if !self.make_writable(lane) || lane.free() < lane.capacity() / 4 {
             return false;
         }
         let written = LaneWriter::write(lane, |batch| {

@@ -96,7 +96,7 @@ pub fn join(
         .unwrap_or_else(|loss| sample.unjoined(Context::Lost(loss)))
 }
 
-fn under_callers(
+pub(crate) fn under_callers(
     calls: &[u64],
     running: Snapshot<'_>,
     chains: ChainTable<'_>,

@@ -36,6 +36,7 @@ mod present;
 mod role;
 mod stack;
 mod thread;
+mod waits;
 
 pub use cause::Cause;
 pub use join::{Evidence, Physical, Snapshot, join};
@@ -43,3 +44,4 @@ pub use present::{Marker, Names, Shown, present, present_physical};
 pub use role::Role;
 pub use stack::{Context, LogicalStack, Loss, Step};
 pub use thread::ThreadState;
+pub use waits::{Leaf, OpenTask, WaitStack, Waits, open_tasks};

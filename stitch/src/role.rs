@@ -34,7 +34,10 @@ const SCHEDULERS: [&str; 5] = [
     "tokio::runtime::blocking::pool::Spawner::spawn_thread",
 ];
 const EXECUTOR_MODULES: [&str; 3] = ["tokio::runtime::", "tokio::task::local::", "tokio::loom::"];
-const C_FUNCTIONS: [&str; 5] = [
+const C_FUNCTIONS: [&str; 8] = [
+    "awaitscope_task_wake",
+    "awaitscope_frame_wake",
+    "awaitscope_will_wait_on",
     "awaitscope_task_begin",
     "awaitscope_task_end",
     "awaitscope_poll",

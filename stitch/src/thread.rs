@@ -74,7 +74,11 @@ impl ThreadState {
             | Record::CreateContext { .. }
             | Record::CreateCallstack { .. }
             | Record::ResumeContext { .. }
-            | Record::SuspendCallstack(_) => {}
+            | Record::SuspendCallstack(_)
+            | Record::Waited(..)
+            | Record::Polled(..)
+            | Record::AwaitedChild { .. }
+            | Record::Ended { .. } => {}
         }
         Some(())
     }

@@ -35,6 +35,11 @@ pub struct FunctionName {
 }
 
 impl FunctionName {
+    /// From what Rust's `type_name` gives for a function, a future or any other type.
+    pub fn of_type(name: &str) -> Self {
+        simplify_rust(name)
+    }
+
     /// Demangles Rust, in both schemes, and C++. Both Rust schemes give the same name.
     pub fn demangle(symbol: &str) -> Self {
         if let Some(callee) = symbol.strip_suffix(PLT).filter(|it| !it.ends_with(PLT)) {

@@ -6,12 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use awaitscope_ebpf::{Evidence as Seen, RingLocation};
+use awaitscope_ebpf::{Evidence as Seen, Pid, RingLocation};
 use awaitscope_protocol::{ChainId, Control, Keywords, Ring, TrampolineTable};
-use awaitscope_stitch::{Evidence, LogicalStack, Loss, Physical, Snapshot, join};
+use awaitscope_stitch::{Evidence, LogicalStack, Loss, Physical, Snapshot, Waits, join};
 
 use super::lanes::Lanes;
 use super::ring_file::RingFile;
+use super::waits::Timed;
+use crate::cli::Mode;
 use crate::stats::RingLosses;
 
 /// Each lease makes every thread of the app write a sync point.
@@ -21,15 +23,17 @@ pub struct AppRing {
     file: RingFile,
     trampolines: TrampolineTable,
     lease: Option<(Control, Lanes)>,
+    timed: Option<Timed>,
     last_try: Instant,
     losses_before: RingLosses,
 }
 
 impl AppRing {
-    pub fn new(file: RingFile) -> Result<Self> {
+    pub fn new(pid: Pid, file: RingFile, mode: Mode) -> Result<Self> {
         let trampolines = trampolines(file.ring())?;
         let mut attached = Self {
             losses_before: losses(file.ring()),
+            timed: mode.has_waits().then(|| Timed::new(pid, file.ring())),
             file,
             trampolines,
             lease: None,
@@ -44,10 +48,12 @@ impl AppRing {
         let ring = self.file.ring();
         self.lease = self.file.try_lock().then(|| {
             let lanes = Lanes::at_heads(ring);
-            (
-                ring.lease(Keywords::DISPATCH | Keywords::SPAWN_STACKS),
-                lanes,
-            )
+            // Waits need the lanes' room, and the sampler can read the dispatchers itself.
+            let records = self.timed.as_mut().map_or(Keywords::DISPATCH, |timed| {
+                timed.begin_lease(ring);
+                Keywords::WAITS
+            });
+            (ring.lease(records | Keywords::SPAWN_STACKS), lanes)
         });
         self.lease.is_some()
     }
@@ -72,6 +78,7 @@ impl AppRing {
 
     /// Call before the sampler is drained.
     pub fn before_samples(&mut self) {
+        self.timed.iter_mut().for_each(Timed::tick);
         if let Some((_, lanes)) = &mut self.lease {
             lanes.note_heads(self.file.ring());
         }
@@ -79,8 +86,24 @@ impl AppRing {
 
     /// Makes room in the lanes. Returns the largest share of one that was full.
     pub fn after_samples(&mut self) -> f64 {
-        let lanes = self.lease.as_mut();
-        lanes.map_or(0.0, |(_, lanes)| lanes.catch_up(self.file.ring()))
+        let (lanes, waits) = (self.lease.as_mut(), waits_of(&mut self.timed));
+        lanes.map_or(0.0, |(_, lanes)| lanes.catch_up(self.file.ring(), waits))
+    }
+
+    /// While its waits are timed. `last` ends that, and has the process if that may be read.
+    pub fn timed(&mut self, last: Option<Option<Pid>>) -> Option<(&mut Timed, Ring<'_>)> {
+        let (timed, ring) = (
+            self.timed.as_mut().filter(|it| !it.is_over)?,
+            self.file.ring(),
+        );
+        if let (Some(process), Some((_, lanes))) = (last, &mut self.lease) {
+            // The table first: a task that ends in between is then in both, and not in neither.
+            let (time, open) = timed.look(ring, process);
+            lanes.note_heads(ring);
+            lanes.catch_up(ring, Some(&mut timed.waits));
+            timed.waits.finish(time, open);
+        }
+        Some((timed, ring))
     }
 
     /// Keeps the lease alive, or gets a new one. Returns whether the location has changed.
@@ -97,7 +120,9 @@ impl AppRing {
             Seen::None | Seen::Heap(_) => Evidence::Missing(Loss::NoLane),
             Seen::Idle => Evidence::Missing(Loss::DepthMismatch),
             Seen::Lane { index, head } => (self.lease.as_mut().zip(ring.lane(index)))
-                .and_then(|((_, lanes), lane)| lanes.thread_at(lane, head))
+                .and_then(|((_, lanes), lane)| {
+                    lanes.thread_at(lane, head, waits_of(&mut self.timed))
+                })
                 .map_or(Evidence::Missing(Loss::NoRecords), Evidence::Records),
             Seen::Dispatcher {
                 origin,
@@ -127,6 +152,11 @@ impl Drop for AppRing {
             self.file.free_lanes();
         }
     }
+}
+
+fn waits_of(timed: &mut Option<Timed>) -> Option<&mut Waits> {
+    let timed = timed.as_mut().filter(|it| !it.is_over);
+    timed.map(|timed| &mut timed.waits)
 }
 
 pub fn trampolines(ring: Ring<'_>) -> Result<TrampolineTable> {

@@ -1,7 +1,7 @@
 //! Reads the lanes of one ring, each up to where a sample of its thread was taken.
 
 use awaitscope_protocol::{Lane, LaneReader, Records, Ring};
-use awaitscope_stitch::ThreadState;
+use awaitscope_stitch::{ThreadState, Waits};
 
 #[derive(Default)]
 struct Follower {
@@ -44,20 +44,25 @@ impl Lanes {
     }
 
     /// Reads on to the noted heads. Returns the largest share of a lane that this took.
-    pub fn catch_up(&mut self, ring: Ring<'_>) -> f64 {
+    pub fn catch_up(&mut self, ring: Ring<'_>, mut waits: Option<&mut Waits>) -> f64 {
         let mut fullest: f64 = 0.0;
         for lane in ring.used_lanes() {
             let follower = follower_of(&mut self.followers, lane);
             let unread = lane.head().saturating_sub(follower.reader.position());
             fullest = fullest.max(unread as f64 / lane.capacity() as f64);
             let settled = follower.settled;
-            self.thread_at(lane, settled);
+            self.thread_at(lane, settled, waits.as_deref_mut());
         }
         fullest
     }
 
     /// The state of the lane's thread at `position`, unless the reader is already past it.
-    pub fn thread_at(&mut self, lane: Lane<'_>, position: u64) -> Option<&ThreadState> {
+    pub fn thread_at(
+        &mut self,
+        lane: Lane<'_>,
+        position: u64,
+        mut waits: Option<&mut Waits>,
+    ) -> Option<&ThreadState> {
         let Follower { reader, thread, .. } = follower_of(&mut self.followers, lane);
         if position < reader.position() {
             return None;
@@ -69,6 +74,9 @@ impl Lanes {
                 break;
             };
             thread.apply(&record);
+            if let Some(waits) = &mut waits {
+                waits.apply(&record);
+            }
         }
         if !sound {
             thread.gap();

@@ -92,8 +92,8 @@ impl RingFile {
 
     /// Gives the app back the memory that records have taken.
     pub fn free_lanes(&self) {
-        let start = self.geometry.lane_range(0).start as u64;
-        let length = self.geometry.total_bytes() as u64 - start;
+        let lanes = self.geometry.lanes_range();
+        let (start, length) = (lanes.start as u64, lanes.len() as u64);
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         // If it fails, the next agent uses the same pages again.
         let _ = fallocate(&self.file, punch, start, length);

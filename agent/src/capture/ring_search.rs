@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::app_ring::AppRing;
 use super::ring_file::{RingFile, mapped_rings};
 use super::ring_set::RingSet;
+use super::waits::Labels;
 use crate::cli::Mode;
 use crate::console;
 use crate::stats::RingLosses;
@@ -21,6 +22,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(10);
 /// Until a further ring is known, its tasks pass for part of whatever task runs them. So for this
 /// long after a library was loaded, a process that has a ring is searched after each drain.
 const TIME_TO_INITIALIZE: Duration = Duration::from_secs(2);
+const TIME_TO_START: Duration = Duration::from_millis(50);
 /// Each takes a descriptor and address space, and the app decides how many it has.
 pub const MAX_RINGS: usize = 8;
 
@@ -49,6 +51,7 @@ impl Default for RingSearch {
 /// What all searches share.
 pub struct Rings {
     pub mode: Mode,
+    pub labels: Labels,
     /// A child has its parent's ring for a moment after a fork, and not every ring names its process.
     taken: FxHashSet<u64>,
     pub losses: RingLosses,
@@ -58,6 +61,7 @@ impl Rings {
     pub fn new(mode: Mode) -> Self {
         Self {
             mode,
+            labels: Labels::default(),
             taken: FxHashSet::default(),
             losses: RingLosses::default(),
         }
@@ -70,8 +74,22 @@ impl RingSearch {
         self.last_load = Instant::now();
     }
 
+    pub fn is_due(&self) -> bool {
+        self.pause <= LAST_PAUSE && self.last.is_none_or(|last| last.elapsed() >= self.pause)
+    }
+
+    /// Whether a program has just started. No wait counts before its ring is found, so that is
+    /// worth a look at each tick.
+    pub fn is_imminent(&self) -> bool {
+        self.known.is_empty() && self.last_load.elapsed() < TIME_TO_START
+    }
+
+    pub fn look_soon(&mut self) {
+        (self.last, self.pause) = (None, FIRST_PAUSE);
+    }
+
     fn is_time_to_look(&mut self) -> bool {
-        if self.pause <= LAST_PAUSE && self.last.is_none_or(|last| last.elapsed() >= self.pause) {
+        if self.is_due() {
             (self.last, self.pause) = (Some(Instant::now()), self.pause * 2);
             return true;
         }
@@ -91,7 +109,7 @@ impl RingSearch {
             if !is_new || self.known.len() == MAX_RINGS {
                 continue;
             }
-            match attach(pid, &mapped) {
+            match attach(pid, &mapped, rings.mode) {
                 Ok(None) => continue,
                 Ok(Some(ring)) => {
                     rings.taken.insert(inode);
@@ -127,8 +145,10 @@ impl RingSearch {
 }
 
 /// `None` if the ring is not ready, or is the one of the process's parent.
-fn attach(pid: Pid, mapped: &MappedFile) -> Result<Option<AppRing>> {
-    open_own(pid, mapped)?.map(AppRing::new).transpose()
+fn attach(pid: Pid, mapped: &MappedFile, mode: Mode) -> Result<Option<AppRing>> {
+    open_own(pid, mapped)?
+        .map(|file| AppRing::new(pid, file, mode))
+        .transpose()
 }
 
 /// `None` too for a ring that the process has only inherited.

@@ -47,7 +47,7 @@ impl RingSet {
         self.members.iter().map(|member| &member.ring)
     }
 
-    fn rings_mut(&mut self) -> impl Iterator<Item = &mut AppRing> {
+    pub fn rings_mut(&mut self) -> impl Iterator<Item = &mut AppRing> {
         self.members.iter_mut().map(|member| &mut member.ring)
     }
 

@@ -23,7 +23,7 @@ pub use self::module_file::ModuleFile;
 use self::namer::Namer;
 use crate::cli::View;
 use crate::jit::Sampled;
-use crate::profile::{ProcessLabel, Profile};
+use crate::profile::{Frame, ProcessLabel, Profile};
 use crate::spent::{Scale, Spent};
 use crate::target::Root;
 
@@ -41,6 +41,8 @@ pub enum Place {
     Kernel(u64),
     /// The runtime's places are numbered in the order of their messages.
     Managed(RuntimeId, u32),
+    /// A frame that the app has named itself. They are numbered in the order of their messages.
+    Told(u32),
 }
 
 pub struct JoinedSample {
@@ -55,7 +57,6 @@ pub struct JoinedSample {
     pub jit: Option<Sampled>,
 }
 
-#[allow(dead_code, reason = "not every source delivers waits yet")]
 impl JoinedSample {
     /// Of a task that is on no thread.
     pub fn suspended(process: ProcessLabel, stack: LogicalStack<Place>, spent: Spent) -> Self {
@@ -83,6 +84,8 @@ pub enum Message {
     RuntimeGone(RuntimeId),
     /// The mount namespace of a process, to be closed. Comes after the process's last sample.
     MountsGone(Arc<File>),
+    /// Comes before the first sample that has it.
+    Told(Frame),
     /// A line for the profile's metadata.
     Note(String),
     Sample(JoinedSample),

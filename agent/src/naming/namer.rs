@@ -29,6 +29,7 @@ pub struct Namer {
     profile: Profile,
     modules: FxHashMap<ModuleId, ModuleNames>,
     runtimes: FxHashMap<RuntimeId, RuntimeNames>,
+    told: Vec<Frame>,
     kernel: LazyCell<KernelSymbols>,
     named: FxHashMap<(Place, bool), Box<[Named]>>,
     /// By the address of their names.
@@ -47,6 +48,7 @@ impl Namer {
             profile: Profile::default(),
             modules: FxHashMap::default(),
             runtimes: FxHashMap::default(),
+            told: Vec::new(),
             kernel: LazyCell::new(|| {
                 KernelSymbols::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
             }),
@@ -84,6 +86,7 @@ impl Namer {
                 self.named.retain(|&(place, _), _| !is_gone(place));
             }
             Message::MountsGone(namespace) => drop(namespace),
+            Message::Told(frame) => self.told.push(frame),
             Message::Note(note) => self.profile.notes.push(note),
             Message::Sample(sample) => self.add(sample),
         }
@@ -247,6 +250,7 @@ impl Namer {
                 names.frames(offset, suspended)
             }
             Place::Anonymous(address) => vec![anonymous(address)],
+            Place::Told(number) => vec![self.told[number as usize].clone()],
             Place::Stub => vec![Frame::bare("RuntimeStub", Kind::Managed)],
             Place::Kernel(address) => vec![match self.kernel.name(address) {
                 Some(name) => Frame::bare(FunctionName::demangle(name).text, Kind::Kernel),

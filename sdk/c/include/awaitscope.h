@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Each release that adds to this header counts this up. */
-#define AWAITSCOPE_ABI_VERSION 1
+#define AWAITSCOPE_ABI_VERSION 2
 
 /* The library's AWAITSCOPE_ABI_VERSION. It has all that the headers up to this version declare. */
 uint32_t awaitscope_abi_version(void);
@@ -75,6 +75,27 @@ void awaitscope_resume(const awaitscope_frame *frame, awaitscope_function *funct
  * `from`, samples have no callers until that continuation returns.
  */
 int awaitscope_transfer(const void *from, const awaitscope_frame *frame, awaitscope_function *function, void *argument);
+
+/* Since version 2. Waits are timed without these three; they add detail. */
+
+/* Call when a suspended task or frame is put in a queue to be resumed: its wait is [runnable] from then on. The frame's
+ * callers and their task are read. Either may be null.
+ */
+void awaitscope_task_wake(const awaitscope_task *task);
+void awaitscope_frame_wake(const awaitscope_frame *frame);
+
+enum {
+    AWAITSCOPE_DELAY = 1,
+    AWAITSCOPE_COMPLETION_SOURCE,
+    AWAITSCOPE_SEMAPHORE,
+    AWAITSCOPE_LOCK,
+    AWAITSCOPE_CHANNEL,
+    AWAITSCOPE_IO,
+    AWAITSCOPE_TASK
+};
+
+/* Says which of the above the running continuation is about to wait on. Call it before anything can resume that. */
+void awaitscope_will_wait_on(int cause);
 
 #ifdef __cplusplus
 }

@@ -54,6 +54,21 @@ class handle
         awaitscope_resume(frame_, run, address_);
     }
 
+    // Call when the coroutine is put in a queue to be resumed: its wait is [runnable] from then on.
+    void wake() const noexcept
+    {
+        awaitscope_frame_wake(frame_);
+    }
+
+    // Call in an await_suspend, before anything can resume the coroutine. `site` is from here(), and `cause` is one of
+    // AWAITSCOPE_DELAY and its like, or 0.
+    void will_wait(const void *site, int cause) const noexcept
+    {
+        if (frame_ && site)
+            frame_->address = site;
+        awaitscope_will_wait_on(cause);
+    }
+
     void operator()() const
     {
         resume();

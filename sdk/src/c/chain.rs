@@ -138,6 +138,11 @@ impl<'a> Chain<'a> {
         }
     }
 
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     /// The continuation that runs, or is next to run.
     #[inline]
     pub fn innermost(&self) -> Option<&'a Node> {

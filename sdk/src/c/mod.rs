@@ -14,8 +14,9 @@ use self::run::{Run, Step};
 use crate::context::Context;
 use crate::dispatch::Function;
 use crate::platform::Site;
+use crate::waits::{ChainedTask, note_wake, wants_wakes};
 
-const ABI_VERSION: u32 = 1;
+const ABI_VERSION: u32 = 2;
 
 /// `awaitscope_task`. All zeros is a task that nobody spawned.
 #[repr(C)]
@@ -23,7 +24,8 @@ const ABI_VERSION: u32 = 1;
 struct Task {
     id: u64,
     origin: u32,
-    _for_later_releases: [u32; 5],
+    _for_later_releases: [u32; 3],
+    waits: ChainedTask,
 }
 
 /// `awaitscope_frame`.
@@ -68,6 +70,7 @@ unsafe extern "C" fn awaitscope_task_begin(task: *mut Task) {
     let begun = Task {
         id,
         origin: origin.0,
+        waits: ChainedTask::begin(origin),
         ..Task::default()
     };
     // SAFETY: the caller lends the memory, which may be uninitialized.
@@ -79,8 +82,33 @@ unsafe extern "C" fn awaitscope_task_end(task: *mut Task) {
     // SAFETY: the caller lends the task.
     if let Some(task) = unsafe { task.as_mut() } {
         Run::end(task);
+        task.waits.end();
         *task = Task::default();
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn awaitscope_task_wake(task: *const Task) {
+    // SAFETY: the caller lends the task.
+    if let Some(task) = unsafe { task.as_ref() } {
+        note_wake(task.waits.0, false);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn awaitscope_frame_wake(frame: *const Frame) {
+    if wants_wakes() {
+        // SAFETY: the caller lends the frame, its callers and their task.
+        unsafe {
+            let frames = std::iter::successors(frame.as_ref(), |frame| frame.caller.as_ref());
+            awaitscope_task_wake(frames.last().map_or(null(), |frame| frame.task));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn awaitscope_will_wait_on(cause: c_int) {
+    Run::running_task().will_wait_on(cause as usize);
 }
 
 #[unsafe(no_mangle)]

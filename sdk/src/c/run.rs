@@ -12,6 +12,7 @@ use super::chain::{Chain, Move, Room};
 use super::{Frame, Task};
 use crate::context::Context;
 use crate::dispatch::{Dispatcher, Function};
+use crate::waits::ChainedTask;
 
 /// A continuation that is about to run.
 #[derive(Clone, Copy)]
@@ -54,6 +55,7 @@ pub struct Run {
     running: Cell<*const c_void>,
     /// The task that runs, if it has not ended. Only compared, never read.
     task: Cell<Option<*const Task>>,
+    waits: Cell<ChainedTask>,
     /// What unwinds while this is set comes from the SDK, not from the app.
     in_sdk: Cell<bool>,
 }
@@ -75,6 +77,7 @@ impl Run {
             argument: Cell::new(first.argument),
             function: Cell::new(Some(first.function)),
             task: Cell::new(None),
+            waits: Cell::default(),
             in_sdk: Cell::new(true),
         };
         INNERMOST.set(&raw const run);
@@ -119,6 +122,11 @@ impl Run {
         }
     }
 
+    pub fn running_task() -> ChainedTask {
+        // SAFETY: as in `transfer`.
+        unsafe { INNERMOST.get().as_ref() }.map_or_else(ChainedTask::default, |run| run.waits.get())
+    }
+
     /// Runs continuations until there is none, or the next is of another chain.
     #[inline(always)]
     unsafe fn dispatch(&self, task: *const Task, room: &mut Room) {
@@ -127,12 +135,20 @@ impl Run {
         let of_chain = chain.as_ref().map_or(null(), |chain| chain.task);
         let task = if task.is_null() { of_chain } else { task };
         // SAFETY: promised by the caller, or when the step was made.
-        let mut context = unsafe { task.as_ref() }.map_or_else(Context::default, Task::context);
+        let own = unsafe { task.as_ref() };
+        let mut context = own.map_or_else(Context::default, Task::context);
+        self.waits
+            .set(own.map_or_else(ChainedTask::default, |task| task.waits));
         if chain.is_none() {
             context.origin = ChainId::LOST;
         }
         self.task.set(Some(task));
         let first = chain.as_ref().and_then(Chain::innermost);
+        let function = self
+            .function
+            .get()
+            .map_or(0, |function| function as usize as u64);
+        let _running = (self.waits.get()).resume(first, self.frame.get() as u64, function);
         Dispatcher::enter(
             &mut context,
             first,
@@ -165,6 +181,9 @@ impl Run {
                 Move::Call(callee) => dispatcher.descend(callee),
                 Move::Elsewhere => return,
             }
+            self.waits
+                .get()
+                .go_on(self.frame.get() as u64, || chain.length());
         }
     }
 }

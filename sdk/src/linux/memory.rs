@@ -6,20 +6,25 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use awaitscope_protocol::{Geometry, Ring};
 
 use super::{loader, trampolines};
 use crate::intern::INTERNER;
 use crate::thread::Thread;
+use crate::waits;
+
+/// The largest page.
+const SLOTS_AT_ONCE: u32 = 512;
 
 struct Shared {
     ring: Ring<'static>,
     base: usize,
     descriptor: AtomicI32,
     inode: AtomicU64,
+    writable_slots: AtomicU32,
     /// The ring is this process's. The kernel clears this in a child, however that was made.
     is_own: &'static AtomicBool,
 }
@@ -56,6 +61,24 @@ pub fn make_lane_writable(index: u32) -> bool {
     })
 }
 
+/// Makes the first `count` slots of the task table writable, for the same reason.
+pub fn make_slots_writable(count: u32) -> bool {
+    shared().is_some_and(|shared| {
+        count <= shared.writable_slots.load(Acquire) || shared.open_slots(count)
+    })
+}
+
+impl Shared {
+    fn open_slots(&self, count: u32) -> bool {
+        let count = count.next_multiple_of(SLOTS_AT_ONCE);
+        let range = self.ring.geometry().slots_range(count);
+        let is_open = make_writable(self.base + range.start, range.len());
+        self.writable_slots
+            .fetch_max(if is_open { count } else { 0 }, Release);
+        is_open
+    }
+}
+
 fn create() -> Option<Shared> {
     let geometry = choose_geometry()?;
     let is_own = flag_cleared_by_fork()?;
@@ -72,6 +95,7 @@ fn create() -> Option<Shared> {
         base,
         inode: AtomicU64::new(inode_of(file.as_raw_fd())?),
         descriptor: AtomicI32::new(file.into_raw_fd()),
+        writable_slots: AtomicU32::new(0),
         is_own,
     })
 }
@@ -206,6 +230,11 @@ fn replace_ring(shared: &Shared) -> Option<()> {
         return None;
     }
     let (ring, _) = map(&file, geometry, Some(shared.base))?;
+    // The table starts empty. An inherited task finds that, and takes a new slot when it runs.
+    let slots = waits::slots_used();
+    shared.writable_slots.store(0, Relaxed);
+    shared.open_slots(slots).then_some(())?;
+    ring.header().slots_used.store(slots.into(), Relaxed);
     shared.inode.store(inode_of(file.as_raw_fd())?, Relaxed);
     shared.descriptor.store(file.into_raw_fd(), Relaxed);
     initialize(ring, shared.is_own);

@@ -10,7 +10,7 @@ mod rules;
 mod trampolines;
 mod walk;
 
-pub use memory::{make_lane_writable, ring};
+pub use memory::{make_lane_writable, make_slots_writable, ring};
 #[cfg(feature = "c")]
 pub use trampolines::call_function_through;
 pub use trampolines::call_through;

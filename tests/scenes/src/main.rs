@@ -14,6 +14,7 @@ macro_rules! leaves {
 mod chains;
 mod tasks;
 mod threads;
+mod waits;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -28,6 +29,7 @@ fn main() {
         "suspensions" => chains::play(number(), chains::Plot::Suspend),
         "nested" => chains::play(number(), chains::Plot::Nest),
         scene if scene.starts_with("threads") => threads::play(scene),
+        scene if scene.starts_with("waits") => waits::play(scene),
         scene => tasks::play(scene),
     }
 }

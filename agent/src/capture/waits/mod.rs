@@ -1,0 +1,102 @@
+//! The waits of the tasks that rings tell of, from their records to the outbox.
+
+mod labels;
+#[allow(dead_code, reason = "the tasks command calls it")]
+mod parked;
+mod timed;
+
+use std::time::Duration;
+
+use awaitscope_ebpf::{Pid, now};
+use awaitscope_protocol::OffTime;
+
+pub(super) use self::labels::Labels;
+#[allow(unused_imports, reason = "the tasks command calls it")]
+pub use self::parked::parked;
+pub(super) use self::timed::Timed;
+use super::{Capture, SHORTEST_PAUSE};
+use crate::cli::Stacks;
+use crate::naming::{JoinedSample, Message};
+use crate::spent::Spent;
+use crate::target;
+
+/// Thousands of tasks can wake at once, and their records must fit in a lane.
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+impl Capture {
+    /// Call at each tick, after the lanes have been read.
+    pub(super) fn pass_on_waits(&mut self) {
+        if !self.rings.mode.has_waits() || self.stacks == Stacks::Physical {
+            return;
+        }
+        for pid in Vec::from_iter(self.processes.keys().copied()) {
+            let process = self.processes.get_mut(&pid).expect("it was listed");
+            // No sample may come to start the search.
+            if process.ring.is_due()
+                && process.has_its_id(&self.shared)
+                && process.ring.look(pid, &mut self.rings)
+            {
+                process.publish(&mut self.shared);
+            }
+            if process.ring.is_imminent() {
+                process.ring.look_soon();
+                self.pause = SHORTEST_PAUSE;
+            }
+            if process.ring.found().is_some() {
+                self.pause = self.pause.min(LONGEST_PAUSE);
+                self.take_waits(pid, target::has_exited(pid));
+            }
+        }
+    }
+
+    /// Counts the waits that are still open, as the recording ends.
+    pub(super) fn end_waits(&mut self) {
+        for pid in Vec::from_iter(self.processes.keys().copied()) {
+            self.take_waits(pid, true);
+        }
+    }
+
+    /// With `is_last`, also the open ones, and none afterwards.
+    pub(super) fn take_waits(&mut self, pid: Pid, is_last: bool) {
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return;
+        };
+        let reader = is_last.then(|| process.has_its_id(&self.shared).then_some(pid));
+        let (labels, mut stacks) = (&mut self.rings.labels, Vec::new());
+        for ring in process
+            .ring
+            .found()
+            .into_iter()
+            .flat_map(|set| set.rings_mut())
+        {
+            let Some((timed, ring)) = ring.timed(reader) else {
+                continue;
+            };
+            if timed.is_hurried(ring) {
+                self.pause = SHORTEST_PAUSE;
+            }
+            if is_last || timed.is_time_to_take() {
+                for (stack, OffTime { waiting, runnable }) in timed.waits.take_waits() {
+                    let (at, cause) = labels.join(stack, ring.chains(), &mut self.shared.outbox);
+                    stacks.push((at.clone(), Spent::Waiting(waiting, cause)));
+                    stacks.push((at, Spent::Runnable(runnable)));
+                }
+                for (stack, time) in timed.waits.take_polls() {
+                    let at = labels.join_functions(stack, ring.chains(), &mut self.shared.outbox);
+                    stacks.push((at, Spent::Poll(time)));
+                }
+            }
+            if is_last {
+                timed.count_losses(ring, &mut self.stats.waits);
+            }
+        }
+        let time = now();
+        for (stack, spent) in stacks {
+            let stack = stack
+                .map(|it| it.or_code(|address| process.place(address, time, &mut self.shared)));
+            self.stats.count(&stack, spent, "", None);
+            let sample = JoinedSample::suspended(process.label(), stack, spent);
+            self.shared.outbox.push(Message::Sample(sample));
+        }
+    }
+}

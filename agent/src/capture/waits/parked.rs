@@ -1,0 +1,108 @@
+//! The tasks that a process's rings have now. It only reads, and needs no BPF.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use awaitscope_ebpf::{MappedFile, Pid};
+use awaitscope_protocol::tasks::state;
+use awaitscope_stitch::Cause;
+use awaitscope_symbolizer::FileOffset;
+use rustc_hash::FxHashMap;
+
+use super::labels::Labels;
+use super::timed::read_open;
+use crate::capture::modules::Modules;
+use crate::capture::ring_file::mapped_rings;
+use crate::capture::ring_search::{MAX_RINGS, open_own};
+use crate::console;
+use crate::naming::{JoinedSample, Message, ModuleId, Place};
+use crate::profile::ProcessLabel;
+use crate::spent::Spent;
+use crate::target::{self, Root};
+
+/// A sample for each innermost frame of each task that does not run, after what names them.
+/// `None` if the process has no ring.
+pub fn parked(pid: Pid) -> Result<Option<Vec<Message>>> {
+    let mapped = mapped_rings(pid).take(MAX_RINGS);
+    let files = mapped.filter_map(|mapped| open_own(pid, &mapped).transpose());
+    let files = files.collect::<Result<Vec<_>>>()?;
+    let name = target::name(pid).into();
+    let process = ProcessLabel { pid: pid.0, name };
+    let (mut code, mut labels, mut messages) = (Code::of(pid)?, Labels::default(), Vec::new());
+    for ring in files.iter().map(|file| file.ring()) {
+        let refused = ring
+            .header()
+            .slots_refused
+            .load(std::sync::atomic::Ordering::Relaxed);
+        if ring.tasks().first(1).is_empty() {
+            console::warn(format_args!(
+                "a ring of process {pid} has no table of tasks; build the app with a newer SDK"
+            ));
+        } else if refused > 0 {
+            console::warn(format_args!(
+                "the table of tasks in process {pid} was full {refused} times, so some may be missing"
+            ));
+        }
+        let mut known = FxHashMap::default();
+        let open = read_open(ring, [0, 0], Some(pid));
+        for task in open.iter().filter(|task| task.state < state::RUNNING) {
+            for leaf in &task.leaves {
+                let (stack, cause) = known.entry(&leaf.stack).or_insert_with(|| {
+                    let (stack, cause) = labels.join(&leaf.stack, ring.chains(), &mut messages);
+                    (
+                        stack.map(|it| it.or_code(|at| code.place(at, &mut messages))),
+                        cause,
+                    )
+                });
+                let cause = match *cause {
+                    _ if task.state == state::QUEUED => Cause::Thread,
+                    Cause::Unknown if task.awaits_child => Cause::Task,
+                    cause => cause,
+                };
+                let sample =
+                    JoinedSample::suspended(process.clone(), stack.clone(), Spent::Parked(cause));
+                messages.push(Message::Sample(sample));
+            }
+        }
+    }
+    Ok((!files.is_empty()).then_some(messages))
+}
+
+/// What a process has mapped now.
+struct Code {
+    pid: Pid,
+    root: Arc<Root>,
+    mappings: Vec<(MappedFile, Option<ModuleId>)>,
+    modules: Modules,
+}
+
+impl Code {
+    fn of(pid: Pid) -> Result<Self> {
+        let regions = target::regions(pid).map_err(|error| target::unreadable(pid, &error))?;
+        let code = regions
+            .into_iter()
+            .filter(|it| it.executable && it.mapped.file.inode != 0);
+        Ok(Self {
+            pid,
+            root: Arc::new(Root::of(pid)),
+            mappings: code.map(|region| (region.mapped, None)).collect(),
+            modules: Modules::default(),
+        })
+    }
+
+    fn place(&mut self, address: u64, outbox: &mut Vec<Message>) -> Place {
+        let mut mappings = self.mappings.iter_mut();
+        let Some((mapped, module)) = mappings.find(|it| it.0.addresses.contains(&address)) else {
+            return Place::Anonymous(address);
+        };
+        let module = module.get_or_insert_with(|| {
+            let file = self.root.open_mapped(self.pid, mapped);
+            (self
+                .modules
+                .add(file.as_ref(), &mapped.path, &self.root, outbox))
+            .id
+        });
+        let offset = (address - mapped.addresses.start).wrapping_add(mapped.offset);
+        Place::InFile(*module, FileOffset(offset))
+    }
+}
