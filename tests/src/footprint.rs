@@ -37,16 +37,14 @@ impl Footprint {
         }
     }
 
-    /// Asserts that it is no larger than `earlier`, but for the play of an allocator, and for the frames
+    /// Whether it is no larger than `earlier`, but for the play of an allocator, and for the frames
     /// that so many new `programs` have in the profile.
     /// One that was never let go of would take over 100 KiB, and 2 KiB of the pool.
-    #[track_caller]
-    pub fn assert_like(&self, earlier: &Self, programs: u64) {
-        println!("earlier {earlier:?}\nlater   {self:?}");
-        assert!(self.own_bytes <= earlier.own_bytes + (4 << 20) + programs * (32 << 10));
-        assert!(self.descriptors <= earlier.descriptors);
-        assert!(self.mappings <= earlier.mappings + 80);
-        assert!(self.pool_bytes <= earlier.pool_bytes + (512 << 10) + (programs << 10));
+    pub fn is_like(&self, earlier: &Self, programs: u64) -> bool {
+        self.own_bytes <= earlier.own_bytes + (4 << 20) + programs * (32 << 10)
+            && self.descriptors <= earlier.descriptors
+            && self.mappings <= earlier.mappings + 80
+            && self.pool_bytes <= earlier.pool_bytes + (512 << 10) + (programs << 10)
     }
 }
 

@@ -13,5 +13,5 @@ pub use built::{agent, fixture, is_guest, on_host_or_guest, program, workspace};
 pub use doctor::Diagnosis;
 pub use footprint::{Footprint, watched_processes};
 pub use record::{Record, Recorder};
-pub use recording::{Recording, Score, Stack};
+pub use recording::{Recording, Score, Stack, is_rare};
 pub use target::{Target, child_of, cpu_time, eventually, wait_for_cpu_time};

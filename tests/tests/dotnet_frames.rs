@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use awaitscope_dotnet_sdk::{App, Running, Runtime, Sdk, powershell};
-use awaitscope_tests::{Record, Recording, Stack, workspace};
+use awaitscope_tests::{Record, Recording, Stack, is_rare, workspace};
 
 const SCENES: [&str; 9] = [
     "Tiny_A_B_C",
@@ -119,7 +119,7 @@ fn assert_whole_and_named(recording: &Recording) {
     println!(
         "{cut} of {samples} stacks are cut; {named} managed frames have names, {unnamed} have none"
     );
-    assert!(samples > 200 && 100 * cut <= samples);
+    assert!(samples > 200 && is_rare(cut, samples));
     assert!(named > samples && named >= 99 * unnamed);
 }
 

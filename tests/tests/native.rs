@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Stack, Target, fixture, on_host_or_guest};
+use awaitscope_tests::{Record, Recording, Stack, Target, fixture, is_rare, on_host_or_guest};
 use rustix::process::Signal;
 
 fn life() -> [std::path::PathBuf; 2] {
@@ -130,7 +130,7 @@ fn assert_whole(what: &str, script: &str) {
     assert!(recording.status.success(), "{}", recording.stderr);
     let (samples, truncated) = (recording.stat("samples"), recording.stat("truncated"));
     println!("{what}: {truncated} of {samples} truncated");
-    assert!(samples >= 300 && truncated * 100 <= samples && recording.stat("lost") == 0);
+    assert!(samples >= 300 && is_rare(truncated, samples) && recording.stat("lost") == 0);
     // That the walk says it is at the root is not enough.
     let kernel_alone = |stack: &Stack| ["[exit]", "[exec]"].contains(&&*stack.frames[0]);
     let at_entry = |stack: &Stack| {
@@ -141,7 +141,8 @@ fn assert_whole(what: &str, script: &str) {
             || root.starts_with("_dl_start")
             || root == "_start"
     };
-    assert!(recording.count(|stack| kernel_alone(stack) || at_entry(stack)) * 100 >= samples * 99);
+    let astray = recording.count(|stack| !kernel_alone(stack) && !at_entry(stack));
+    assert!(is_rare(astray, samples));
 }
 
 #[test]

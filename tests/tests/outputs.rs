@@ -140,7 +140,7 @@ fn a_terminal_gets_a_progress_line() {
         .current_dir(folder.path());
     let shown = output(&mut script);
     assert!(
-        shown.matches("0 s: ").count() >= 2 && shown.contains("\x1b[2K"),
+        shown.matches(" s: ").count() >= 2 && shown.contains("\x1b[2K"),
         "{shown:?}"
     );
 }

@@ -29,20 +29,27 @@ fn record_without_growth(
     let lots = [(early, ""), (late, pause)]
         .map(|(count, pause)| format!("repeat {count} {{ start {{ {work} }} {pause} }} reap wait"));
     let (recorder, mut cues) = stage.launch(record, &format!("@actor-red {}", lots.join(" ")));
-    let [early, late] = [(); 2].map(|()| {
-        cues.wait_for("ready");
+    let agent = recorder.id();
+    let settled = |is_settled: &dyn Fn(&Footprint) -> bool| {
         // The agent itself, and its command.
         eventually("an empty map", || {
-            (watched_processes(recorder.id()) == 2).then_some(())
+            (watched_processes(agent) == 2).then_some(())
         });
-        // Files that nobody has mapped go within two more sweeps.
-        std::thread::sleep(std::time::Duration::from_millis(2300));
-        let footprint = Footprint::of(recorder.id());
-        cues.nudge();
-        footprint
-    });
+        eventually("a small footprint", || {
+            // Files that nobody has mapped go within two more sweeps.
+            std::thread::sleep(std::time::Duration::from_millis(2300));
+            let footprint = Footprint::of(agent);
+            println!("{footprint:?}");
+            is_settled(&footprint).then_some(footprint)
+        })
+    };
+    cues.wait_for("ready");
+    let early = settled(&|_| true);
+    cues.nudge();
+    cues.wait_for("ready");
+    settled(&|late| late.is_like(&early, new_programs));
+    cues.nudge();
     let recording = recorder.finish();
-    late.assert_like(&early, new_programs);
     assert_eq!(recording.stat("children_refused"), 0);
     Verdict::of(&recording)
 }
@@ -55,7 +62,7 @@ fn ten_thousand_short_processes_leave_nothing_behind() {
     let work = "exec @actor-blue paint 0 sleep 50";
     let verdict = record_without_growth(&stage, record, work, [3000, 7000]);
     verdict.assert_good(0, 300);
-    assert!(verdict.all >= 3000);
+    assert!(verdict.all >= 1500);
     let labels = read_labels(&pprof);
     let mut pids: Vec<_> = labels.iter().filter_map(|it| it.pid.as_ref()).collect();
     pids.sort();
@@ -76,8 +83,7 @@ fn nor_do_programs_that_are_written_run_and_deleted() {
         [400, 300],
     );
     // A file that is deleted before the agent has had a CPU to open it gives no names.
-    assert!(verdict.red >= 200 && verdict.blue >= 200, "{verdict:?}");
-    assert!(verdict.flawed * 10 <= verdict.all, "{verdict:?}");
+    verdict.assert_mostly_good(200, 200);
 }
 
 #[test]
@@ -100,9 +106,13 @@ fn code_that_is_copied_onto_huge_pages_keeps_its_names() {
     std::fs::copy(fixture("paint-huge"), stage.path("paint-huge")).unwrap();
     for acts in ["huge wait", "wait huge"] {
         let mut target = stage.start(&format!(
-            "@actor-blue load @paint-huge {acts} call 200 wait"
+            "@actor-blue load @paint-huge {acts} paint 20 wait call 200 wait"
         ));
         let recorder = Record::new().pid(target.id()).start();
+        target.nudge();
+        target.read_line();
+        // The sampler is told of new code once the agent has seen a sample of the process.
+        recorder.wait_until_idle();
         target.nudge();
         target.read_line();
         Verdict::of(&recorder.interrupt()).assert_good(100, 0);

@@ -51,12 +51,22 @@ pub fn side_by_side<T>(
 ) -> Result<T> {
     std::thread::scope(|scope| {
         let (first, second) = (scope.spawn(first), second());
-        first
-            .join()
-            .ok()
-            .context("a thread of xtask has failed")??;
-        second
+        let first = first.join().ok().context("a thread of xtask has failed")?;
+        match (first, second) {
+            (Err(first), Err(second)) => bail!("{first:#}\n{second:#}"),
+            (first, second) => first.and(second),
+        }
     })
+}
+
+/// From now on this thread, and all that it starts, leaves a CPU at once to whoever else wants it.
+pub fn give_way() -> Result<()> {
+    // SAFETY: it consists of integers.
+    let parameters: libc::sched_param = unsafe { std::mem::zeroed() };
+    // SAFETY: it only reads `parameters`.
+    let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &parameters) };
+    ensure!(result == 0, std::io::Error::last_os_error());
+    Ok(())
 }
 
 impl Job {
@@ -173,22 +183,22 @@ pub fn passed(output: &str) -> usize {
 mod tests {
     use super::*;
 
-    fn run(name: &str, script: &str) -> Result<()> {
+    fn run(name: &str, script: &str, patience: u64) -> Result<()> {
         let mut command = Command::new("sh");
         command.args(["-c", script]);
         let log = std::env::temp_dir().join(format!("xtask-{}-{name}", std::process::id()));
         let child = command.stdout(File::create(&log)?).spawn()?;
         let reader = File::open(&log)?;
         std::fs::remove_file(log)?;
-        follow(child, reader, Some(Duration::from_secs(2)), false)?.check()
+        follow(child, reader, Some(Duration::from_secs(patience)), false)?.check()
     }
 
     #[test]
     fn a_job_fails_by_its_status_and_by_its_silence() {
-        run("good", "echo done").unwrap();
-        let bad = run("bad", "exit 3").unwrap_err();
+        run("good", "echo done", 100).unwrap();
+        let bad = run("bad", "exit 3", 100).unwrap_err();
         assert_eq!(bad.to_string(), "exit status: 3");
-        let hung = run("hung", "echo started; exec sleep 600").unwrap_err();
-        assert_eq!(hung.to_string(), "it hung: no output for 2 s");
+        let hung = run("hung", "echo started; exec sleep 600", 1).unwrap_err();
+        assert_eq!(hung.to_string(), "it hung: no output for 1 s");
     }
 }

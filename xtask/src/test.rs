@@ -8,11 +8,8 @@ use crate::shell::{announce, as_root, is_root, line, run, target};
 use crate::timing::step;
 use crate::{harness, lint, setup, vm};
 
-/// A suite keeps two cores busy only part of the time, and a guest likewise.
-const AT_ONCE: usize = 2;
-
-/// These start first, so that short suites fill the end.
-const LONG: [&str; 4] = ["dotnet", "symbolizer/elf", "processes", "coroutines"];
+/// These start first. They use every core, so what runs in the background is still building then.
+const BUSY: [&str; 2] = ["dotnet", "symbolizer/elf"];
 
 pub fn all(host_alone: bool) -> Result<()> {
     let guests = (!host_alone).then(vm::Options::quick);
@@ -31,20 +28,23 @@ pub fn all(host_alone: bool) -> Result<()> {
     let mut suites = step("Building the agent, the tests and their programs", || {
         cargo.with_programs(|| cargo.all_suites())
     })?;
-    let mut jobs = guests.map_or(Ok(Vec::new()), |guests| guests.build())?;
-
     suites.retain(|suite| suite.name != "machine");
-    suites.sort_by_key(|suite| !LONG.iter().any(|long| suite.name.starts_with(long)));
-    for suite in suites {
-        jobs.push(on_host(suite)?);
-    }
+    suites.sort_by_key(|suite| !BUSY.iter().any(|busy| suite.name.starts_with(busy)));
+    let suites = suites.into_iter().map(on_host).collect::<Result<_>>()?;
     let mut examples = cargo.tested("test");
     examples.arg("--doc");
-    jobs.extend([Job::of_tests("doc examples", examples), loom()?]);
+    let untimed = vec![loom()?, Job::of_tests("doc examples", examples)];
+
+    // Agents race their targets, so a suite has the cores to itself. The rest gets what it leaves.
+    let background = || {
+        jobs::give_way()?;
+        let untimed = || jobs::run_all(untimed, 1);
+        side_by_side(untimed, || guests.map_or(Ok(()), |_| vm::quick_run()))
+    };
     step("Running the tests as root", || {
         // Jobs cannot ask for a password.
         run(as_root().arg("true"))?;
-        jobs::run_all(jobs, AT_ONCE)
+        side_by_side(background, || jobs::run_all(suites, 1))
     })
 }
 
@@ -99,10 +99,6 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
 fn on_host(suite: Suite) -> Result<Job> {
     let mut command = as_root();
     command.args(harness::variables("tested")?);
-    // These race the agent against processes that live for milliseconds.
-    if suite.name.starts_with("processes") {
-        command.args(["nice", "-n", "-15"]);
-    }
     command.arg(suite.binary).current_dir(suite.package);
     Ok(Job::of_tests(&suite.name, command))
 }

@@ -1,6 +1,6 @@
 //! Compares a recording of actors with the truth.
 
-use crate::{Recording, Stack};
+use crate::{Recording, Stack, is_rare};
 
 /// Each with its number of steps, as in `tests/c/processes.mk`.
 const COLOURS: [(&str, usize); 2] = [("red", 2), ("blue", 3)];
@@ -57,7 +57,14 @@ impl Verdict {
     #[track_caller]
     pub fn assert_good(&self, red: u64, blue: u64) {
         assert!(self.red >= red && self.blue >= blue, "too few samples");
-        assert!(100 * self.flawed <= self.all, "under 99% whole and named");
+        assert!(is_rare(self.flawed, self.all), "under 99% whole and named");
+    }
+
+    /// For a script that races the agent, which loses a round whenever it is late to get a CPU.
+    #[track_caller]
+    pub fn assert_mostly_good(&self, red: u64, blue: u64) {
+        assert!(self.red >= red && self.blue >= blue, "too few samples");
+        assert!(3 * self.flawed <= self.all, "over a third is flawed");
     }
 }
 

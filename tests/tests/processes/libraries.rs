@@ -17,40 +17,51 @@ fn files_may_be_deleted_or_replaced_while_in_use() {
                 ),
                 "memfd @paint-red".into(),
             ] {
-                // Without the privilege, names start when the agent has read the process's memory.
-                let line = format!("@actor-blue {early} {mishap} {late} sleep 100 call 80");
+                let line = format!("@actor-blue {early} {mishap} {late} wait call 80");
                 targets.push(stage.start(&line));
             }
             let own = format!("@actor-{when}");
             targets.push(stage.start(&format!(
-                "@actor-blue copy @actor-red {own} {early} exec {own} remove {own} {late} paint 80"
+                "@actor-blue copy @actor-red {own} {early} exec {own} remove {own} {late} wait paint 80"
             )));
         }
-        let verdict = attend(record, &mut targets);
+        let recorder = attach(record, &mut targets);
+        targets.iter_mut().for_each(|it| drop(it.read_line()));
+        // Without the privilege, names start when the agent has read the process's memory.
+        recorder.wait_until_idle();
+        targets.iter_mut().for_each(Target::nudge);
+        let verdict = Verdict::of(&recorder.finish());
         verdict.assert_good(200, 0);
         assert_eq!(verdict.blue, 0);
     }
 }
 
-fn switches(times: u32, milliseconds: u32) -> Verdict {
+fn assert_switches(times: u32, milliseconds: u32) {
     let both = ["red", "blue"].map(|it| format!("load @paint-{it} call {milliseconds} unload"));
     let line = format!("@actor-red repeat {times} {{ {} }}", both.join(" "));
-    perform(&Stage::default(), &line)
+    let stage = Stage::default();
+    let recording = Record::new().command(stage.words(&line));
+    let mut verdict = Verdict::of(&recording);
+    verdict.assert_mostly_good(200, 200);
+    // These are the samples until the agent has had a CPU to hear of the first switch.
+    let stale = recording.stats["truncated_by"]["stale_mapping"].as_u64();
+    verdict.flawed -= stale.unwrap_or(0);
+    verdict.assert_good(200, 200);
 }
 
 #[test]
 fn another_library_may_take_the_same_address() {
-    switches(1, 700).assert_good(200, 200);
+    assert_switches(1, 700);
 }
 
 #[test]
 fn every_100_ms() {
-    switches(7, 100).assert_good(200, 200);
+    assert_switches(7, 100);
 }
 
 #[test]
 fn or_every_2() {
-    switches(350, 2).assert_good(200, 200);
+    assert_switches(350, 2);
 }
 
 #[test]

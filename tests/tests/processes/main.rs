@@ -6,7 +6,7 @@ mod libraries;
 mod threads;
 
 use awaitscope_tests::actor::{Stage, Verdict, assert_sides, leases};
-use awaitscope_tests::{Record, Recording, Target, child_of, eventually};
+use awaitscope_tests::{Record, Recorder, Recording, Target, child_of, eventually};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// An agent that may not open `/proc/PID/map_files`.
@@ -15,12 +15,17 @@ fn unprivileged() -> Record {
     Record::new().under(["setpriv", "--inh-caps=-all", documented])
 }
 
-/// Attaches to actors that wait, and records them to their ends.
-fn attend(record: Record, targets: &mut [Target]) -> Verdict {
+/// Attaches to actors that wait, and lets them go on.
+fn attach(record: Record, targets: &mut [Target]) -> Recorder {
     let record = (targets.iter()).fold(record, |record, target| record.pid(target.id()));
     let recorder = record.start();
     targets.iter_mut().for_each(Target::nudge);
-    Verdict::of(&recorder.finish())
+    recorder
+}
+
+/// The same, and records them to their ends.
+fn attend(record: Record, targets: &mut [Target]) -> Verdict {
+    Verdict::of(&attach(record, targets).finish())
 }
 
 /// Attaches to the `threads` scene that `target` runs, and checks one round of it.

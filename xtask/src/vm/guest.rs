@@ -14,8 +14,8 @@ use crate::build::Suite;
 use crate::jobs::Job;
 use crate::shell::{command, run, script, target};
 
-/// No test takes this long, even on a busy host.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// No test takes this long, even with only the CPU time that the host's suites leave.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// An oops ends the guest. The plan brings up the second CPU. Mitigations would only slow the emulation.
 const KERNEL_OPTIONS: &str = "quiet oops=panic panic=-1 mitigations=off tsc=reliable maxcpus=1";

@@ -15,7 +15,7 @@ use self::machine::{AMD64, ARM64, Architecture, MACHINES, Machine};
 use crate::build::Cargo;
 use crate::jobs::{self, Job};
 use crate::setup::{self, Need};
-use crate::shell::{line, run, target};
+use crate::shell::{command, line, run, target};
 use crate::timing::step;
 
 /// The default is every machine, with its own suites.
@@ -56,6 +56,11 @@ pub fn chore(options: &Options) -> Result<()> {
     }
     let width = if options.real_time { 1 } else { jobs::cores() };
     step("Running the guests", || jobs::run_all(jobs, width))
+}
+
+/// In a process of its own, whose CPU times are not mixed with those of what runs beside it.
+pub fn quick_run() -> Result<()> {
+    run(command(std::env::current_exe()?).args(["vm", "--quick"]))
 }
 
 /// For the architecture that the host is not.
@@ -120,7 +125,7 @@ impl Options {
     }
 
     /// A job for each machine.
-    pub fn build(&self) -> Result<Vec<Job>> {
+    fn build(&self) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
         for (architecture, machines) in self.groups() {
             let suites = machines.iter().flat_map(|machine| self.suites_of(machine));
