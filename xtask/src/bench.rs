@@ -2,16 +2,23 @@
 
 use anyhow::Result;
 
+use crate::build::Cargo;
 use crate::shell::{announce, as_root, line, run, target};
 use crate::{build, harness, setup};
 
 pub fn measure(part: Option<&str>) -> Result<()> {
     setup::packages(&[setup::C_COMPILER, setup::PERF])?;
-    if part != Some("native") {
+    if matches!(part, None | Some("dotnet")) {
         setup::environments(&setup::DOTNET)?;
     }
     build::release()?;
     run(&mut line("cargo build --locked --package awaitscope-bench"))?;
+    if matches!(part, None | Some("polls")) {
+        let polls = "--package awaitscope-bench --bin polls --features peer";
+        run(Cargo::default()
+            .command("build", "service")
+            .args(polls.split(' ')))?;
+    }
     announce("Measuring as root; keep the machine otherwise idle");
     run(as_root()
         .args(harness::variables("release")?)
