@@ -1,7 +1,8 @@
 //! The encoding of records.
 
 use awaitscope_protocol::{
-    Callstack, ChainId, Frame, Keywords, Malformed, Record, Records, Resume,
+    Callstack, ChainId, Frame, Keywords, Label, Malformed, OffTime, Record, Records, Resume,
+    Stretch, TaskId,
 };
 use proptest::prelude::*;
 
@@ -39,6 +40,45 @@ fn the_bytes_are_those_of_the_specification() {
 }
 
 #[test]
+fn so_are_those_of_waits() {
+    let (task, frames) = (
+        TaskId(7),
+        [awaitscope_protocol::Spot::Label(ChainId(9)).to_frame()],
+    );
+    let stretch = Stretch {
+        task,
+        end: 100,
+        origin: ChainId(2),
+        cut: false,
+        callstack: Callstack::new(&frames),
+    };
+    let time = OffTime {
+        waiting: 30,
+        runnable: 5,
+    };
+    assert_eq!(
+        encoded(&[
+            Record::Waited(stretch, time),
+            Record::AwaitedChild {
+                task,
+                from: 60,
+                to: 100
+            }
+        ]),
+        [
+            0x84, 9, 0, 30, 5, 7, 100, 2, 0, 1, 9, 4, 0x49, 3, 7, 100, 40
+        ]
+    );
+    let label = Label {
+        function: "f",
+        file: "a.rs",
+        line: 3,
+        awaited: "",
+    };
+    assert_eq!(label.to_words(), [3, u64::from_le_bytes(*b"f\0a.rs\0\0")]);
+}
+
+#[test]
 fn unknown_kinds_and_extra_payload_are_skipped() {
     let bytes = [0x3f, 0x7f, 2, 9, 9, 0xbf, 1, 0, 9, 0x48, 3, 7, 9, 9];
     let records: Vec<_> = Records::new(&bytes).collect();
@@ -63,7 +103,13 @@ proptest! {
         (large, small, slot, cut) in (any::<u64>(), any::<u32>(), 0..32u8, any::<bool>()),
     ) {
         let frames: Vec<_> = frames.into_iter().map(|(address, state)| Frame { address, state }).collect();
+        let (task, callstack) = (TaskId(large), Callstack::new(&frames));
+        let stretch = Stretch { task, end: large, origin: ChainId(small), cut, callstack };
         let records = [
+            Record::Waited(stretch, OffTime { waiting: large, runnable: small.into() }),
+            Record::Polled(stretch, large),
+            Record::AwaitedChild { task, from: large / 3, to: large },
+            Record::Ended { task, spawner: TaskId(small.into()), from: 0, to: large },
             Record::Reset,
             Record::Metadata { thread: small, keywords: Keywords::from_bits(large as u16) },
             Record::Time { nanoseconds: large },

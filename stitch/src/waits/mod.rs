@@ -7,6 +7,8 @@
 mod open;
 mod share;
 mod stack;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

@@ -1,0 +1,80 @@
+use awaitscope_protocol::{Callstack, ChainId};
+
+use super::*;
+
+const PARENT: u64 = 1;
+
+/// A task's origin is its number.
+fn waited(task: u64, from: u64, end: u64) -> Record<'static> {
+    let stretch = Stretch {
+        task: TaskId(task),
+        end,
+        origin: ChainId(task as u32),
+        cut: false,
+        callstack: Callstack::new(&[]),
+    };
+    Record::Waited(stretch, OffTime::between(from, 0, end))
+}
+
+/// A task that waits for all of its life.
+fn child(task: u64, spawner: u64, from: u64, to: u64) -> [Record<'static>; 2] {
+    [waited(task, from, to), ended(task, spawner, from, to)]
+}
+
+fn ended(task: u64, spawner: u64, from: u64, to: u64) -> Record<'static> {
+    let (task, spawner) = (TaskId(task), TaskId(spawner));
+    Record::Ended {
+        task,
+        spawner,
+        from,
+        to,
+    }
+}
+
+fn awaited(task: u64, from: u64, to: u64) -> Record<'static> {
+    let task = TaskId(task);
+    Record::AwaitedChild { task, from, to }
+}
+
+fn sums(parts: &[&[Record<'_>]]) -> Vec<(u32, u64)> {
+    let mut waits = Waits::new(0);
+    parts.concat().iter().for_each(|record| waits.apply(record));
+    waits.finish(1000, Vec::new());
+    let sums = waits
+        .take_waits()
+        .map(|(stack, time)| (stack.origin.0, time.waiting));
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_unstable();
+    sums
+}
+
+#[test]
+fn awaited_tasks_share_each_moment_of_their_spawners_wait() {
+    let joins = [awaited(PARENT, 0, 100), awaited(PARENT, 100, 300)];
+    let (short, long) = (child(2, PARENT, 0, 100), child(3, PARENT, 0, 300));
+    assert_eq!(sums(&[&short, &long, &joins]), [(2, 50), (3, 250)]);
+}
+
+#[test]
+fn until_they_are_awaited_their_time_is_their_own() {
+    let parent = [waited(PARENT, 0, 100), awaited(PARENT, 100, 300)];
+    let both = [2, 3].map(|task| child(task, PARENT, 0, 300));
+    let sums = sums(&[&both[0], &both[1], &parent]);
+    assert_eq!(sums, [(1, 100), (2, 200), (3, 200)]);
+}
+
+#[test]
+fn a_task_that_ended_before_the_wait_is_no_branch_of_it() {
+    let (early, late) = (child(2, PARENT, 0, 50), child(3, PARENT, 0, 300));
+    let sums = sums(&[&early, &late, &[awaited(PARENT, 100, 300)]]);
+    assert_eq!(sums, [(2, 50), (3, 300)]);
+}
+
+#[test]
+fn shares_of_shares_add_up_to_the_root_in_any_order_of_lanes() {
+    let leaves = [4, 5].map(|task| child(task, 2, 0, 400));
+    let middle = [awaited(2, 0, 400), ended(2, PARENT, 0, 401)];
+    let (beside, root) = (child(3, PARENT, 0, 401), [awaited(PARENT, 0, 402)]);
+    let sums = sums(&[&root, &middle, &beside, &leaves[1], &leaves[0]]);
+    assert_eq!(sums, [(3, 201), (4, 100), (5, 100)]);
+}
