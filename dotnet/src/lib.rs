@@ -9,6 +9,7 @@
 //! | [`symbols`] | gives code the names and lines of its source |
 //! | [`heap`] | finds a sample's async callers on 8 to 10, in what the sampler read from the heap |
 //! | [`async_profiler`] | finds them from 11 on, in the runtime's records |
+//! | [`parked`] | lists all suspended tasks, from the heap of a running process |
 //!
 //! All input comes from the target, and none of it is trusted.
 
@@ -18,4 +19,5 @@ pub mod code;
 pub mod heap;
 pub mod ipc;
 pub mod nettrace;
+pub mod parked;
 pub mod symbols;

@@ -39,5 +39,7 @@ const PRECOMPILED_ENTRIES: u64 = 0x20_0000_0000;
 
 /// Modules, compiled methods with their IL maps, and first calls of ReadyToRun methods.
 pub const KEYWORDS: u64 = LOADER | JIT | IL_MAPS | PRECOMPILED_ENTRIES;
+/// A rundown of the modules alone.
+pub const MODULE_KEYWORDS: u64 = LOADER | AT_THE_END;
 /// Modules, compiled methods with their IL maps, and the ReadyToRun methods that have run.
 pub const RUNDOWN_KEYWORDS: u64 = LOADER | JIT | PRECOMPILED | AT_THE_END | IL_MAPS;

@@ -42,8 +42,17 @@ impl Catalog {
     }
 
     pub fn discover(target: &dyn Target, runtime: Runtime) -> Result<Self, LayoutError> {
+        let collector = Self::collector(target, runtime.major, runtime.globals)?;
+        Self::with(target, runtime, collector)
+    }
+
+    /// For any version whose records pass the checks.
+    pub fn with(
+        target: &dyn Target,
+        runtime: Runtime,
+        collector: Collector,
+    ) -> Result<Self, LayoutError> {
         let major = runtime.major;
-        let collector = Self::collector(target, major, runtime.globals)?;
         let records = Records { target, major };
         let library = CoreLibrary::find(records, runtime.core_library)?;
         let task = library.loaded(records, TASK).ok_or(LayoutError::NotYet)?;
@@ -84,6 +93,13 @@ impl Catalog {
         Records {
             target,
             major: self.major,
+        }
+    }
+
+    pub fn describer<'a>(&'a self, target: &'a dyn Target) -> Describer<'a> {
+        Describer {
+            records: self.records(target),
+            library: &self.library,
         }
     }
 

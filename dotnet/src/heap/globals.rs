@@ -30,9 +30,11 @@ pub fn globals_offset(file: &[u8]) -> Option<u64> {
     table.address().checked_sub(start)
 }
 
-/// The addresses of three variables.
+/// The addresses of its variables.
 #[derive(Clone, Copy, Debug)]
 pub struct Collector {
+    /// Its `GcDacVars`.
+    pub variables: u64,
     pub heap_start: u64,
     pub heap_end: u64,
     /// Not 0 from the end of a collection's marking until all objects are in their new places.
@@ -46,10 +48,12 @@ impl Collector {
             .collect::<Option<_>>()
             .ok_or(LayoutError::Unreadable)?;
         let moving = entries.iter().filter_map(|&entry| moving(target, entry));
-        let moving = only(moving).ok_or(LayoutError::Unknown("the collector's state"))?;
+        let (variables, moving) =
+            only(moving).ok_or(LayoutError::Unknown("the collector's state"))?;
         let bounds = entries.windows(2).filter(|pair| are_bounds(target, pair));
         let bounds = only(bounds).ok_or(LayoutError::Unknown("the heap's address range"))?;
         Ok(Self {
+            variables,
             heap_start: bounds[0],
             heap_end: bounds[1],
             moving,
@@ -61,14 +65,14 @@ fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }
 
-fn moving(target: &dyn Target, entry: u64) -> Option<u64> {
+fn moving(target: &dyn Target, entry: u64) -> Option<(u64, u64)> {
     let variables = target.word(entry, 0)?;
     let fits = target.bytes(variables, 0)? == [GC_INTERFACE_VERSION]
         && target.word(variables, GENERATION_COUNT)? == 5
         && target.u32(target.word(variables, MAX_GENERATION)?, 0)? == 2;
     let count = target.word(variables, STRUCTURES_INVALID_COUNT)?;
     // Each heap of a server collector adds one.
-    (fits && target.u32(count, 0)? <= u16::MAX.into()).then_some(count)
+    (fits && target.u32(count, 0)? <= u16::MAX.into()).then_some((variables, count))
 }
 
 fn are_bounds(target: &dyn Target, pair: &[u64]) -> bool {

@@ -44,6 +44,16 @@ impl Resumed {
             .of_method(MethodId(target.word(entry, PRECODE_METHOD)?))
             .last()?;
         let body = body_of(target, code, stub, entry, time)?;
+        Self::of(target, stub.method, body, entry)
+    }
+
+    /// For a stub that may never have run, so that no event tells of it. `body` stores its `entry`.
+    pub fn of_body(target: &dyn Target, body: &Arc<Code>, entry: u64) -> Option<Self> {
+        let stub = MethodId(target.word(entry, PRECODE_METHOD)?);
+        Self::of(target, stub, body, entry)
+    }
+
+    fn of(target: &dyn Target, stub: MethodId, body: &Arc<Code>, entry: u64) -> Option<Self> {
         let (assembly, token) = (target.assembly(body.module_id)?, MethodToken(body.token));
         let is_helper = body
             .type_name
@@ -51,7 +61,7 @@ impl Resumed {
         let calls =
             calls_before_suspensions(&machine_code(target, body)?, entry).unwrap_or_default();
         Some(Self {
-            stub: stub.method,
+            stub,
             mapped: OnceLock::new(),
             body: body.clone(),
             is_adapter: is_helper || !assembly.metadata().is_runtime_async(token),
@@ -144,7 +154,7 @@ fn places_of(constant: u64, bytes: &[u8]) -> impl Iterator<Item = usize> {
     words.filter_map(move |(at, word)| (*word == constant.to_le_bytes()).then_some(at))
 }
 
-fn machine_code(target: &dyn Target, code: &Code) -> Option<Vec<u8>> {
+pub fn machine_code(target: &dyn Target, code: &Code) -> Option<Vec<u8>> {
     let mut bytes = vec![0; code.size.min(MAX_CODE_BYTES) as usize];
     target.read(code.start, &mut bytes).then_some(bytes)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::assembly::Assembly;
 use crate::code::ModuleId;
 
-/// A running process. Only the runtime's type records are read through this, each once.
+/// A running process.
 pub trait Target {
     /// Fills all of `bytes` from `address`, or returns false.
     fn read(&self, address: u64, bytes: &mut [u8]) -> bool;
@@ -15,21 +15,21 @@ pub trait Target {
 
 /// Reads at an offset from an address. Both may be anything.
 impl dyn Target + '_ {
-    pub(super) fn bytes<const N: usize>(&self, address: u64, offset: u64) -> Option<[u8; N]> {
+    pub(crate) fn bytes<const N: usize>(&self, address: u64, offset: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         self.read(address.checked_add(offset)?, &mut bytes)
             .then_some(bytes)
     }
 
-    pub(super) fn u16(&self, address: u64, offset: u64) -> Option<u16> {
+    pub(crate) fn u16(&self, address: u64, offset: u64) -> Option<u16> {
         self.bytes(address, offset).map(u16::from_le_bytes)
     }
 
-    pub(super) fn u32(&self, address: u64, offset: u64) -> Option<u32> {
+    pub(crate) fn u32(&self, address: u64, offset: u64) -> Option<u32> {
         self.bytes(address, offset).map(u32::from_le_bytes)
     }
 
-    pub(super) fn word(&self, address: u64, offset: u64) -> Option<u64> {
+    pub(crate) fn word(&self, address: u64, offset: u64) -> Option<u64> {
         self.bytes(address, offset).map(u64::from_le_bytes)
     }
 }

@@ -53,6 +53,31 @@ pub struct Type {
     pub is_root: bool,
 }
 
+/// A [`Shape`], for a reader outside the kernel. An offset of 0 is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Links {
+    pub kind: Kind,
+    pub next: u64,
+    pub state: u64,
+    pub inner: u64,
+    pub continuation_next: u64,
+    pub continuation_resume: u64,
+}
+
+impl Type {
+    pub fn links(&self) -> Links {
+        let shape = self.shape;
+        Links {
+            kind: shape.kind,
+            next: shape.next.into(),
+            state: shape.state.into(),
+            inner: shape.inner.into(),
+            continuation_next: shape.continuation_next.into(),
+            continuation_resume: shape.continuation_resume.into(),
+        }
+    }
+}
+
 /// The state machine in a box.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
@@ -141,6 +166,12 @@ impl Describer<'_> {
         (offset + 8 < self.records.base_size(declarer)?).then_some(offset.try_into().ok()?)
     }
 
+    /// The offset of a field of the state machine in a box: in the box, or in the object of a class.
+    pub fn machine_offset(self, of: TypeHandle, machine: Machine, name: &str) -> Option<u64> {
+        let field = self.field(self.records.last_argument(of)?, name)?;
+        Some(u64::from(machine.this.unwrap_or(8)) + u64::from(field.offset))
+    }
+
     fn is_of_parallel(self, of: TypeHandle) -> bool {
         let name =
             |found: TypeRow| Definitions::of(self.records.target, found.module)?.name(found.row);
@@ -150,7 +181,7 @@ impl Describer<'_> {
             .is_some_and(|name| name.starts_with(PARALLEL))
     }
 
-    fn ancestors(self, of: TypeHandle) -> impl Iterator<Item = TypeHandle> {
+    pub fn ancestors(self, of: TypeHandle) -> impl Iterator<Item = TypeHandle> {
         std::iter::successors(Some(of), move |&child| self.records.parent(child))
             .take(MAX_ANCESTORS)
     }

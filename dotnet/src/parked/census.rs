@@ -1,0 +1,224 @@
+//! Reads every task of a heap that is being collected, in passes that keep what still holds.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::Losses;
+use super::classes::Classes;
+use super::node::{Node, NodeReader, State};
+use super::pages::Pages;
+use super::regions::{Generations, OLDEST, Region, Regions, Stamp};
+use super::walk::Walker;
+use crate::heap::LayoutError;
+
+/// So few that a busy task seldom changes between its two readings.
+const TASKS_AT_ONCE: usize = 128;
+const TRIES: usize = 3;
+/// Lists that are broken this often with no collection under way have another layout.
+const MAX_BROKEN_LISTS: u32 = 100;
+
+/// What is known of a region until its generation is collected.
+struct Walked {
+    generation: usize,
+    end: u64,
+    gaps: Vec<Range<u64>>,
+    /// No survivors of the younger generation can have come into it since.
+    is_current: bool,
+    tasks: Vec<u64>,
+    unread_bytes: u64,
+}
+
+pub struct Census<'a> {
+    classes: Classes<'a>,
+    generations: Generations<'a>,
+    deadline: Instant,
+    pages: Pages<'a>,
+    walker: Walker,
+    stamp: Stamp,
+    /// The youngest generation that has not been collected since the pass began.
+    kept: usize,
+    /// By start.
+    walked: FxHashMap<u64, Walked>,
+    /// By their generation and address.
+    nodes: [FxHashMap<u64, Node>; OLDEST + 1],
+}
+
+impl<'a> Census<'a> {
+    pub fn new(classes: Classes<'a>, generations: Generations<'a>, deadline: Instant) -> Self {
+        Self {
+            pages: Pages::new(classes.target),
+            classes,
+            generations,
+            deadline,
+            walker: Walker::default(),
+            stamp: Stamp::default(),
+            kept: 0,
+            walked: FxHashMap::default(),
+            nodes: Default::default(),
+        }
+    }
+
+    /// The tasks, by address.
+    pub fn take(mut self) -> Result<(Vec<(u64, Node)>, Losses), LayoutError> {
+        let (mut broken_lists, mut second_looks) = (0, 0..TRIES);
+        let is_complete = loop {
+            self.catch_up()?;
+            if Instant::now() > self.deadline {
+                break false;
+            }
+            self.kept = 0;
+            let regions = self.generations.regions();
+            self.catch_up()?;
+            match regions {
+                _ if self.kept > 0 => {}
+                Some(regions) if self.pass(&regions)? => {
+                    // A thread that was held up while it cleared memory to allocate in may have gone on.
+                    let is_torn = |it: &Walked| it.generation == 0 && it.unread_bytes > 0;
+                    if !self.walked.values().any(is_torn) || second_looks.next().is_none() {
+                        break true;
+                    }
+                }
+                Some(_) => {}
+                None if broken_lists < MAX_BROKEN_LISTS => broken_lists += 1,
+                None => return Err(LayoutError::Unknown("the list of regions")),
+            }
+        };
+        let losses = Losses {
+            unread_bytes: self.walked.values().map(|it| it.unread_bytes).sum(),
+            is_incomplete: !is_complete,
+            ..Losses::default()
+        };
+        let mut nodes = Vec::from_iter(self.nodes.into_iter().flatten());
+        nodes.sort_unstable_by_key(|&(address, _)| address);
+        Ok((nodes, losses))
+    }
+
+    /// Drops all that collections have outdated. To be called after each step, before its result is used.
+    fn catch_up(&mut self) -> Result<(), LayoutError> {
+        let kept = match self.generations.stamp(self.deadline)? {
+            Some(now) => now.kept_since(&std::mem::replace(&mut self.stamp, now)),
+            // What was read before still fits together.
+            None => {
+                self.kept = OLDEST + 1;
+                return Ok(());
+            }
+        };
+        if kept > 0 {
+            self.kept = self.kept.max(kept);
+            self.nodes[..kept].iter_mut().for_each(FxHashMap::clear);
+            self.walked.retain(|_, walked| {
+                walked.is_current &= walked.generation > kept;
+                walked.generation >= kept
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether all is read.
+    fn pass(&mut self, regions: &Regions) -> Result<bool, LayoutError> {
+        let mut order = Vec::from_iter(regions.0.iter().filter(|it| it.may_hold_tasks));
+        order.sort_by_key(|region| Reverse(region.generation));
+        // A background collection frees regions long before it ends.
+        (self.walked).retain(|&start, walked| regions.generation_of(start) == walked.generation);
+        for region in order {
+            if Instant::now() > self.deadline || !self.walk(region)? {
+                return Ok(false);
+            }
+            let tasks = self.walked[&region.start].tasks.clone();
+            for tasks in tasks.chunks(TASKS_AT_ONCE) {
+                self.read_with_callees(tasks.into(), regions)?;
+                if region.generation < self.kept || Instant::now() > self.deadline {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(self.kept == 0)
+    }
+
+    /// What a busy task awaits can be younger than the list of regions, and soon over. So it is read at once.
+    fn read_with_callees(
+        &mut self,
+        mut tasks: Vec<u64>,
+        regions: &Regions,
+    ) -> Result<(), LayoutError> {
+        loop {
+            tasks.retain(|task| !self.nodes.iter().any(|nodes| nodes.contains_key(task)));
+            if tasks.is_empty() || Instant::now() > self.deadline {
+                return Ok(());
+            }
+            let nodes = self.read_steadily(&std::mem::take(&mut tasks), regions);
+            self.catch_up()?;
+            for (address, node) in nodes.into_iter().filter(|it| it.1.generation >= self.kept) {
+                if let State::Suspended(_, awaited @ 1.., _) = node.state {
+                    tasks.extend((regions.generation_of(awaited) == 0).then_some(awaited));
+                }
+                self.nodes[node.generation].insert(address, node);
+            }
+        }
+    }
+
+    /// Whether the region's tasks are known now.
+    fn walk(&mut self, region: &Region) -> Result<bool, LayoutError> {
+        let Region {
+            start, generation, ..
+        } = *region;
+        // Survivors of the next younger generation come into its gaps and to its end.
+        let feeder = generation.saturating_sub(1);
+        let runs = match self.walked.get(&start) {
+            _ if self.kept > feeder => return Ok(false),
+            Some(walked) if walked.is_current && generation > 0 => return Ok(true),
+            Some(walked) if generation > 0 => {
+                let gaps = walked.gaps.iter().filter(|gap| gap.end <= region.end);
+                Vec::from_iter(
+                    gaps.cloned()
+                        .chain(std::iter::once(walked.end.min(region.end)..region.end)),
+                )
+            }
+            _ => Vec::from_iter(std::iter::once(start..region.end)),
+        };
+        let found = self.walker.walk(&mut self.classes, &runs, generation == 0);
+        self.catch_up()?;
+        if self.kept > feeder {
+            return Ok(false);
+        }
+        let earlier = self.walked.remove(&start).filter(|_| generation > 0);
+        let (mut tasks, unread) = earlier.map_or((Vec::new(), 0), |it| (it.tasks, it.unread_bytes));
+        tasks.extend(found.tasks);
+        let walked = Walked {
+            generation,
+            end: region.end,
+            gaps: found.gaps,
+            is_current: true,
+            tasks,
+            unread_bytes: unread + found.unread_bytes,
+        };
+        self.walked.insert(start, walked);
+        Ok(true)
+    }
+
+    /// Reads each task until it is the same twice in a row.
+    fn read_steadily(&mut self, tasks: &[u64], regions: &Regions) -> Vec<(u64, Node)> {
+        let mut reader = NodeReader::new(&mut self.classes, &mut self.pages, regions);
+        let mut open = Vec::from_iter(tasks.iter().map(|&task| (task, reader.read(task))));
+        let mut steady = Vec::with_capacity(tasks.len());
+        for _ in 0..TRIES {
+            let mut reader = NodeReader::new(&mut self.classes, &mut self.pages, regions);
+            steady.extend(open.extract_if(.., |(task, node)| {
+                let before = std::mem::replace(node, reader.read(*task));
+                before == *node
+            }));
+        }
+        steady.extend(open.into_iter().map(|(task, Node { generation, .. })| {
+            let node = Node {
+                state: State::Changing,
+                generation,
+                ..Node::default()
+            };
+            (task, node)
+        }));
+        steady
+    }
+}

@@ -1,0 +1,55 @@
+//! All suspended tasks of a running process, read from its heap while it runs on.
+//!
+//! **Strategy.** The collector's regions are walked object by object, so free space and the stale
+//! copies in it are never taken for objects. What is read of a generation holds until that generation
+//! is collected. A pass keeps all that still holds and reads the rest, so passes get shorter until one
+//! fits between two collections. Each task is read twice and must be the same, and a caller must await
+//! the very task that names it as its waiter.
+//!
+//! **Assumptions.** Those of [`heap`](crate::heap). The collector's counts are found by their shape.
+//!
+//! **Gaps.** Reachability is not known, so a task that nothing can resume is listed until it is
+//! collected. A runtime-async task does not show whether it runs, nor what it awaits unless that is a
+//! task; one that runs is listed at its last await.
+
+mod census;
+mod classes;
+mod graph;
+mod node;
+mod outcome;
+mod pages;
+mod regions;
+mod stubs;
+mod walk;
+
+use std::time::{Duration, Instant};
+
+use self::census::Census;
+use self::classes::Classes;
+pub use self::outcome::{Awaited, Losses, Parked, ParkedTask};
+use self::regions::Generations;
+use crate::code::CodeMap;
+use crate::heap::{Catalog, Collector, LayoutError, Runtime, Target};
+
+/// Reads the suspended tasks of a process. Of `code` it needs the modules, and the methods only if
+/// [`Losses::without_code`] says so. After `patience` it gives what it has, which is then not
+/// [complete](Losses::is_incomplete).
+pub fn read(
+    target: &dyn Target,
+    runtime: Runtime,
+    code: &CodeMap,
+    patience: Duration,
+) -> Result<Parked, LayoutError> {
+    if runtime.major < 8 {
+        return Err(LayoutError::Version(runtime.major));
+    }
+    let collector = Collector::find(target, runtime.globals)?;
+    let catalog = match Catalog::with(target, runtime, collector) {
+        Err(LayoutError::NotYet) => return Ok(Parked::default()),
+        found => found?,
+    };
+    let generations = Generations::find(target, collector)?;
+    let classes = Classes::new(target, code, catalog)?;
+    let (nodes, losses) = Census::new(classes, generations, Instant::now() + patience).take()?;
+    Ok(graph::connect(nodes, losses))
+}
