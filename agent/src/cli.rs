@@ -27,6 +27,8 @@ pub enum Command {
     Record(Record),
     /// Turn a perf.data, with the nettrace of a .NET process, into a profile
     Report(Report),
+    /// List the tasks that are suspended now, and what they wait on
+    Tasks(Tasks),
     /// Say what works here and for a process, what does not, and what mends it
     Doctor(Doctor),
 }
@@ -77,6 +79,21 @@ pub struct Report {
 
     #[command(flatten)]
     pub results: Results,
+}
+
+#[derive(Debug, Args)]
+pub struct Tasks {
+    /// A .NET process, or one that uses the SDK
+    #[arg(short, long, value_name = "PID")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pid: u32,
+
+    #[command(flatten)]
+    pub debug: DebugOptions,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Debug, Args)]

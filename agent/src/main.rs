@@ -16,6 +16,7 @@ mod shrunken_files;
 mod spent;
 mod stats;
 mod target;
+mod tasks;
 mod worst;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Record(arguments) => record::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Tasks(arguments) => tasks::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
     };
     result.unwrap_or_else(|error| {

@@ -94,7 +94,7 @@ pub struct HeapReader {
     unloads: u64,
 }
 
-struct ProcessFiles {
+pub struct ProcessFiles {
     /// It stays with one program, whatever becomes of the process id.
     memory: File,
     assemblies: RefCell<Symbols<Arc<Root>>>,
@@ -115,9 +115,9 @@ impl Target for LiveTarget<'_> {
     }
 }
 
-impl HeapReader {
-    /// `None` if it is too early.
-    fn start(subject: Subject<'_>, maps: &mut DotnetMaps) -> Result<Option<Self>> {
+impl ProcessFiles {
+    /// `None` if no event has told of CoreLib yet.
+    pub fn open(subject: Subject<'_>) -> Result<Option<(Self, Runtime)>> {
         let Subject {
             pid, root, code, ..
         } = subject;
@@ -140,12 +140,31 @@ impl HeapReader {
         if let Some(executable) = recognition::executable(pid) {
             assemblies = assemblies.with_executable(&executable);
         }
-        let files = ProcessFiles {
+        let files = Self {
             memory: Proc(pid.0)
                 .open("mem")
                 .ok()
                 .context(LayoutError::Unreadable)?,
             assemblies: RefCell::new(assemblies),
+        };
+        Ok(Some((files, runtime)))
+    }
+
+    pub fn target<'a>(&'a self, code: &'a CodeMap) -> impl Target + 'a {
+        LiveTarget(self, code)
+    }
+
+    pub fn into_assemblies(self) -> Symbols<Arc<Root>> {
+        self.assemblies.into_inner()
+    }
+}
+
+impl HeapReader {
+    /// `None` if it is too early.
+    fn start(subject: Subject<'_>, maps: &mut DotnetMaps) -> Result<Option<Self>> {
+        let Subject { pid, code, .. } = subject;
+        let Some((files, runtime)) = ProcessFiles::open(subject)? else {
+            return Ok(None);
         };
         let heap = match Heap::discover(&LiveTarget(&files, code), runtime) {
             Err(LayoutError::NotYet) => return Ok(None),

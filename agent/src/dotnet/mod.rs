@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use awaitscope_ebpf::{DotnetMaps, Pid, now};
 use rustc_hash::FxHashMap;
 
+pub use self::heap::{ProcessFiles, Subject};
 pub use self::places::Places;
 pub use self::recognition::{Recognition, globals, is_assembly, is_code_heap};
 use self::runtime::Runtime;

@@ -123,7 +123,7 @@ impl Outputs {
     }
 }
 
-fn warn_of_problems(profile: &Profile) {
+pub fn warn_of_problems(profile: &Profile) {
     const MOST_SHOWN: usize = 5;
     for problem in profile.problems.iter().take(MOST_SHOWN) {
         console::warn(format_args!("names or lines are missing for {problem}"));

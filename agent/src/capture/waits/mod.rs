@@ -1,7 +1,6 @@
 //! The waits of the tasks that rings tell of, from their records to the outbox.
 
 mod labels;
-#[allow(dead_code, reason = "the tasks command calls it")]
 mod parked;
 mod timed;
 
@@ -11,7 +10,6 @@ use awaitscope_ebpf::{Pid, now};
 use awaitscope_protocol::OffTime;
 
 pub(super) use self::labels::Labels;
-#[allow(unused_imports, reason = "the tasks command calls it")]
 pub use self::parked::parked;
 pub(super) use self::timed::Timed;
 use super::{Capture, SHORTEST_PAUSE};

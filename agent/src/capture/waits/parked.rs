@@ -1,6 +1,7 @@
 //! The tasks that a process's rings have now. It only reads, and needs no BPF.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use awaitscope_ebpf::{MappedFile, Pid};
@@ -21,8 +22,8 @@ use crate::spent::Spent;
 use crate::target::{self, Root};
 
 /// A sample for each innermost frame of each task that does not run, after what names them.
-/// `None` if the process has no ring.
-pub fn parked(pid: Pid) -> Result<Option<Vec<Message>>> {
+/// `None` if the process has no ring. Adds to `refused` how often a table was full.
+pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
     let mapped = mapped_rings(pid).take(MAX_RINGS);
     let files = mapped.filter_map(|mapped| open_own(pid, &mapped).transpose());
     let files = files.collect::<Result<Vec<_>>>()?;
@@ -30,17 +31,10 @@ pub fn parked(pid: Pid) -> Result<Option<Vec<Message>>> {
     let process = ProcessLabel { pid: pid.0, name };
     let (mut code, mut labels, mut messages) = (Code::of(pid)?, Labels::default(), Vec::new());
     for ring in files.iter().map(|file| file.ring()) {
-        let refused = ring
-            .header()
-            .slots_refused
-            .load(std::sync::atomic::Ordering::Relaxed);
+        *refused = refused.saturating_add(ring.header().slots_refused.load(Relaxed));
         if ring.tasks().first(1).is_empty() {
             console::warn(format_args!(
                 "a ring of process {pid} has no table of tasks; build the app with a newer SDK"
-            ));
-        } else if refused > 0 {
-            console::warn(format_args!(
-                "the table of tasks in process {pid} was full {refused} times, so some may be missing"
             ));
         }
         let mut known = FxHashMap::default();

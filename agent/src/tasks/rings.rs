@@ -1,0 +1,57 @@
+//! The tasks of Rust and of the C ABI, from the tables in a process's rings.
+
+use anyhow::Result;
+use awaitscope_ebpf::Pid;
+use awaitscope_stitch::Cause;
+use awaitscope_symbolizer::DebugSearch;
+
+use super::listing::{Frame, Listing, Wait, words};
+use crate::capture::waits::parked;
+use crate::cli::{Stacks, View};
+use crate::debug_info::debuginfod::{self, OtherSignals};
+use crate::naming::Naming;
+use crate::output::warn_of_problems;
+use crate::profile::{self, Kind};
+use crate::spent::Scale;
+
+/// Returns whether the process has a ring.
+pub fn list(pid: Pid, mut search: DebugSearch, listing: &mut Listing) -> Result<bool> {
+    let Some(messages) = parked(pid, &mut listing.lost.table_full)? else {
+        return Ok(false);
+    };
+    search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
+    let view = View {
+        stacks: Stacks::Logical,
+        lines: true,
+    };
+    let naming = Naming::start(view, Scale::default(), search)?;
+    naming.send(messages);
+    let profile = naming.finish()?;
+    warn_of_problems(&profile);
+    for (_, stack, count) in profile.stacks() {
+        listing.add(
+            wait(stack.into_iter().map(|id| profile.frame(id)).collect()),
+            count,
+        );
+    }
+    Ok(true)
+}
+
+/// A profile's stack ends in the awaited type and the cause, where they are known.
+fn wait(mut stack: Vec<&profile::Frame>) -> Wait {
+    let is_cause = |name: &str| Cause::of_type(name.trim_matches(['[', ']'])) != Cause::Unknown;
+    let cause = stack.pop_if(|it| it.kind == Kind::Marker && is_cause(&it.name));
+    let is_type =
+        |it: &profile::Frame| it.kind == Kind::Native && it.module.is_none() && it.file.is_none();
+    let awaited = stack.pop_if(|it| is_type(it));
+    let frame = |frame: &profile::Frame| Frame {
+        function: frame.name.to_string(),
+        file: frame.file.as_deref().map(Into::into),
+        line: frame.line,
+    };
+    Wait {
+        waits_on: words(cause.map(|marker| &*marker.name)),
+        awaited: awaited.map(|frame| frame.name.to_string()),
+        stack: stack.into_iter().map(frame).collect(),
+    }
+}
