@@ -11,6 +11,9 @@ use serde::Serialize;
 use crate::cli::Mode;
 use crate::spent::Spent;
 
+/// `docs/dotnet-waiting.md` has the measurement.
+const SECONDS_PER_TASK_EVENT: f64 = 3e-6;
+
 /// What `--stats` writes.
 #[derive(Debug, Default, Serialize)]
 pub struct Stats {
@@ -138,9 +141,16 @@ pub struct DotnetCounts {
     pub threads_broken: u64,
     pub contexts_evicted: u64,
     pub sessions_failed: u64,
-    /// Goes into [`WaitTimes`].
+    pub task_events: u64,
+    /// These go into [`WaitTimes`].
     #[serde(skip)]
-    pub waits_lost: u64,
+    pub task_events_lost: u64,
+    #[serde(skip)]
+    pub tasks_evicted: u64,
+    #[serde(skip)]
+    pub tasks_unread: u64,
+    #[serde(skip)]
+    pub waits_unrecorded: u64,
 }
 
 impl DotnetCounts {
@@ -152,8 +162,8 @@ impl DotnetCounts {
             events_malformed: stats.malformed_buffers + joiner.code().refused(),
             threads_broken: stats.broken_threads,
             contexts_evicted: stats.evicted_contexts,
-            sessions_failed: 0,
-            waits_lost: 0,
+            waits_unrecorded: stats.lost_waits,
+            ..Self::default()
         }
     }
 
@@ -166,7 +176,11 @@ impl DotnetCounts {
             (&mut self.threads_broken, other.threads_broken),
             (&mut self.contexts_evicted, other.contexts_evicted),
             (&mut self.sessions_failed, other.sessions_failed),
-            (&mut self.waits_lost, other.waits_lost),
+            (&mut self.task_events, other.task_events),
+            (&mut self.task_events_lost, other.task_events_lost),
+            (&mut self.tasks_evicted, other.tasks_evicted),
+            (&mut self.tasks_unread, other.tasks_unread),
+            (&mut self.waits_unrecorded, other.waits_unrecorded),
         ] {
             *total = total.saturating_add(more);
         }
@@ -221,7 +235,10 @@ impl Stats {
 
     pub fn add_dotnet(&mut self, counts: DotnetCounts) {
         self.dotnet.add(counts);
-        self.waits.lose("dotnet", counts.waits_lost);
+        self.waits.lose("task_events_lost", counts.task_events_lost);
+        self.waits.lose("tasks_evicted", counts.tasks_evicted);
+        self.waits.lose("tasks_unread", counts.tasks_unread);
+        self.waits.lose("not_recorded", counts.waits_unrecorded);
     }
 
     /// Takes over what the BPF programs have counted.
@@ -257,6 +274,19 @@ impl Stats {
         )
     }
 
+    /// What the recording has cost the apps, if that is notable.
+    pub fn cost(&self) -> Option<String> {
+        let events = self.dotnet.task_events;
+        let seconds = events as f64 * SECONDS_PER_TASK_EVENT;
+        (events > 0).then(|| {
+            format!(
+                "waits before .NET 11 are dear: {events} task events took about {seconds:.2} s of the app's CPU time, or {:.0}% of a core, at the {:.0} µs each that a web service pays",
+                100.0 * seconds / self.seconds.max(f64::MIN_POSITIVE),
+                1e6 * SECONDS_PER_TASK_EVENT
+            )
+        })
+    }
+
     /// What the user should know beside the summary, each with its remedy.
     pub fn warnings(&self) -> Vec<String> {
         let losses = [
@@ -267,7 +297,7 @@ impl Stats {
             ),
             (
                 self.dotnet.events_dropped,
-                ".NET events were dropped, so some samples lack names or callers; lower the load, or give awaitscope more CPU time",
+                ".NET events were dropped, so names, callers or waits are missing; lower the load, or give awaitscope more CPU time",
             ),
             (
                 self.children_refused,

@@ -24,7 +24,8 @@ pub fn measure() {
     Runtime::all().iter().for_each(measure_runtime);
 }
 
-fn measure_runtime(runtime: &Runtime) {
+/// The service and its load, warmed up.
+pub fn start(runtime: &Runtime) -> (Running, Running) {
     let app = |name| {
         let project = runtime.sdk().project(format!("tests/dotnet-apps/{name}"));
         runtime.command(&project.input("tests/dotnet-apps/Common.cs").build())
@@ -34,6 +35,11 @@ fn measure_runtime(runtime: &Runtime) {
         Running::spawn(app("load").args([&shop.read_line(), "16", "/checkout", "/search"]));
     load.read_line();
     std::thread::sleep(WARM_UP);
+    (shop, load)
+}
+
+fn measure_runtime(runtime: &Runtime) {
+    let (shop, mut load) = start(runtime);
     let record = || Record::new().pid(shop.id()).args(["-F", "99"]).quiet();
 
     let mut first_stacks = Runs::default();
@@ -67,13 +73,16 @@ fn measure_runtime(runtime: &Runtime) {
 
 /// Requests a second, over the next window.
 fn throughput(load: &mut Running) -> f64 {
-    let mut report = || {
-        load.write_line("");
-        load.read_line()
-    };
-    report();
+    report(load);
     std::thread::sleep(WINDOW);
-    let line = report();
+    let (requests, seconds) = report(load);
+    requests / seconds
+}
+
+/// The requests and the seconds since the last report.
+pub fn report(load: &mut Running) -> (f64, f64) {
+    load.write_line("");
+    let line = load.read_line();
     let (requests, seconds) = line.split_once(' ').unwrap();
-    requests.parse::<f64>().unwrap() / seconds.parse::<f64>().unwrap()
+    (requests.parse().unwrap(), seconds.parse().unwrap())
 }

@@ -1,6 +1,7 @@
 //! The benchmark. `docs/performance.md` gives its method and its current figures.
 
 mod dotnet;
+mod dotnet_waits;
 mod native;
 mod polls;
 mod runs;
@@ -29,5 +30,8 @@ fn main() {
     }
     if wanted("dotnet") {
         dotnet::measure();
+    }
+    if wanted("dotnet-waits") {
+        dotnet_waits::measure();
     }
 }

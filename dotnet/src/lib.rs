@@ -10,6 +10,8 @@
 //! | [`heap`] | finds a sample's async callers on 8 to 10, in what the sampler read from the heap |
 //! | [`async_profiler`] | finds them from 11 on, in the runtime's records |
 //! | [`parked`] | lists all suspended tasks, from the heap of a running process |
+//! | [`task_events`] | times the waits of tasks on 8 to 10 |
+//! | [`waits`] | counts each wait once, under its stack |
 //!
 //! All input comes from the target, and none of it is trusted.
 
@@ -21,3 +23,5 @@ pub mod ipc;
 pub mod nettrace;
 pub mod parked;
 pub mod symbols;
+pub mod task_events;
+pub mod waits;

@@ -180,3 +180,20 @@ fn the_bridge_is_not_written_through_a_link() {
         .unwrap();
     assert!(!bridge.contains(folder.to_str().unwrap()), "{bridge}");
 }
+
+#[test]
+fn waits_come_from_the_records_also_those_that_outlast_the_recording() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut app = start(Sdk::newest().runtime(), temporary.path(), &[]);
+    let recorder = Record::new().args(["--mode", "wait"]).pid(app.id()).start();
+    let napped: f64 = ask(&mut app, "nap").parse().unwrap();
+    let profile = recorder.interrupt();
+    let all = 1e6 * profile.stats["seconds"].as_f64().unwrap();
+    for (caller, stated) in [("Mimic.Left", napped / 1e3), ("Mimic.Right", all)] {
+        let recorded = profile.count(|it| it.frames == [caller, "Mimic.Shared"]) as f64;
+        assert!(
+            (recorded / stated - 1.0).abs() < 0.05,
+            "{caller}: {recorded} for {stated}"
+        );
+    }
+}

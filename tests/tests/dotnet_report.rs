@@ -5,9 +5,12 @@ mod support;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use awaitscope_dotnet::async_profiler::{Decoder, Record, buffer_of};
+use awaitscope_dotnet::nettrace::{Item, Reader};
 use awaitscope_tests::{Recording, Stack, agent};
 
 use crate::support::recording::Recording as Archive;
@@ -280,4 +283,76 @@ fn a_damaged_perf_data_is_an_error_or_a_profile_and_never_a_crash() {
         }
     }
     assert_eq!(outcomes.len(), 2);
+}
+
+/// From the session's start until a thread is first reset again, as the stop's flush makes it.
+fn recorded_time(folder: &Path) -> Range<u64> {
+    let (mut reader, mut decoder) = (Reader::default(), Decoder::default());
+    let (mut threads, mut flushes) = (BTreeSet::new(), Vec::new());
+    let bytes = fs::read(folder.join(BOTH[1])).unwrap();
+    let look = |item: Item<'_>| {
+        let Item::Event(event) = item else { return };
+        let Some(bytes) = buffer_of(&event) else {
+            return;
+        };
+        let buffer = decoder.decode(bytes).unwrap();
+        let resets = buffer.records.iter().filter(|it| it.1 == Record::Reset);
+        flushes.extend(
+            resets
+                .filter(|_| !threads.insert(buffer.thread))
+                .map(|it| it.0),
+        );
+    };
+    reader.push(&bytes, look).unwrap();
+    reader.trace().unwrap().start..flushes.into_iter().min().unwrap()
+}
+
+#[test]
+fn waits_come_from_the_records_and_count_once() {
+    for name in ["runtime-async", "state-machines"] {
+        let archive = Archive::open(name);
+        let recorded = recorded_time(&archive.folder());
+        let truth = fs::read_to_string(archive.folder().join("truth.tsv")).unwrap();
+        let naps = truth
+            .lines()
+            .filter(|row| row.starts_with("wait"))
+            .map(|row| {
+                let time = |at| row.split('\t').nth(at).unwrap().parse::<u64>().unwrap();
+                time(3)
+                    .min(recorded.end)
+                    .saturating_sub(time(2).max(recorded.start))
+            });
+        let stated = naps.sum::<u64>() as f64 / 1e3;
+
+        let profile = report(&archive.folder(), &BOTH, &["--mode", "wait"]);
+        let napped = profile.count(|it| it.frames == ["Scenes.Sleepy", "Scenes.Nap"]) as f64;
+        assert!(
+            (napped / stated - 1.0).abs() < 0.05,
+            "{name}: {napped} for {stated}"
+        );
+        // The wait for `WhenAll` counts under the branches, and not again beside them.
+        let fan_out = profile.count(|it| it.has("Scenes.FanOut"));
+        let branches = profile.count(|it| it.frames == ["Scenes.FanOut", "Scenes.Branch"]);
+        assert!(
+            10 * branches > 9 * fan_out,
+            "{name}: {branches} of {fan_out}"
+        );
+        // One scene plays at a time, and computes for most of it.
+        let all = profile.count(|_| true);
+        assert!(1000 * all < recorded.end - recorded.start, "{name}: {all}");
+        let longest = &profile.stats["longest_polls"][0]["stack"];
+        assert!(longest.to_string().contains("Scenes.Descend"), "{longest}");
+
+        let wall = report(&archive.folder(), &BOTH, &["--mode", "wall"]);
+        let computed = (wall.count(|_| true) - all) as f64;
+        assert!((computed * 997e-6 / wall.stat("samples") as f64 - 1.0).abs() < 0.01);
+    }
+}
+
+#[test]
+fn a_recording_without_a_flush_makes_up_no_waits() {
+    let archive = Archive::open("lost-tail");
+    let profile = report(&archive.folder(), &BOTH, &["--mode", "wait"]);
+    assert!(profile.count(|_| true) < 2_000_000);
+    assert!(profile.stats["waits_lost_by"]["not_recorded"].as_u64() > Some(0));
 }

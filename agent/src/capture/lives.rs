@@ -19,7 +19,8 @@ impl Capture {
             (Change::Mapped(mapped), Some(process)) => {
                 process.map(mapped, time, &mut self.shared);
                 if process.has_its_id(&self.shared) {
-                    self.dotnet.add_if_found(pid, &mut process.dotnet);
+                    self.dotnet
+                        .add_if_found(process.label(), &mut process.dotnet);
                 }
             }
             (Change::Executed(name), Some(_)) => self.execute(pid, &name, time),

@@ -102,7 +102,8 @@ impl Capture {
                 && (process.read(&mut self.shared))
                     .map_err(|error| target::unreadable(pid, &error))?;
             ensure!(has_code, target::without_user_code(pid));
-            self.dotnet.add_if_found(pid, &mut process.dotnet);
+            self.dotnet
+                .add_if_found(process.label(), &mut process.dotnet);
             process.prepare(&mut self.shared);
             self.processes.insert(pid, process);
         }

@@ -19,7 +19,8 @@ impl Capture {
         self.stats.frame_pointer_walks += u64::from(sample.guessed);
         let may_read = process.has_its_id(shared);
         if may_read {
-            self.dotnet.add_if_found(pid, &mut process.dotnet);
+            self.dotnet
+                .add_if_found(process.label(), &mut process.dotnet);
         }
         if self.dotnet.follows(pid) {
             let frames = || sample.user.iter().copied();

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use awaitscope_dotnet::assembly::{Assembly, Deployment};
 use awaitscope_dotnet::code::{CodeMap, ModuleId};
 use awaitscope_dotnet::heap::{Heap, HeapSample, Joined, LayoutError, Lesson, Runtime, Target};
+use awaitscope_dotnet::parked::{self, Parked};
 use awaitscope_dotnet::symbols::Symbols;
 use awaitscope_ebpf::{DotnetMaps, Epoch, Pid};
 use awaitscope_proc::Proc;
@@ -87,6 +88,7 @@ impl HeapSearch {
 
 pub struct HeapReader {
     pid: Pid,
+    runtime: Runtime,
     heap: Heap,
     files: ProcessFiles,
     epoch: Epoch,
@@ -173,6 +175,7 @@ impl HeapReader {
         let mut reader = Self {
             pid,
             epoch: maps.describe(pid, heap.layout().to_bytes())?,
+            runtime,
             heap,
             files,
             unloads: code.module_unloads(),
@@ -215,6 +218,25 @@ impl HeapReader {
                 Lesson::Frame(address, hint) => maps.teach_frame(self.epoch, address, hint as u32),
             }
         }
+    }
+
+    /// All suspended tasks.
+    pub fn parked(&self, code: &CodeMap, patience: Duration) -> Option<Parked> {
+        let read = parked::read(&LiveTarget(&self.files, code), self.runtime, code, patience);
+        let problem = match &read {
+            Ok(parked) if parked.losses.is_incomplete => {
+                "its heap changed faster than it could be read".into()
+            }
+            Ok(_) => return read.ok(),
+            Err(error) => error.to_string(),
+        };
+        if !target::has_ended(self.pid) {
+            console::warn(format_args!(
+                "process {}: waits that lasted the whole recording may be missing: {problem}",
+                self.pid
+            ));
+        }
+        read.ok()
     }
 
     pub fn join(

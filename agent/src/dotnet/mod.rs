@@ -15,6 +15,7 @@ mod recognition;
 mod runtime;
 mod sample;
 pub mod session;
+pub mod waits;
 
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,7 @@ pub use self::sample::{Done, Waiting};
 use self::session::Sessions;
 use crate::cli::{Mode, Stacks};
 use crate::naming::Message;
+use crate::profile::ProcessLabel;
 use crate::stats::DotnetCounts;
 
 /// A large app's rundown takes about a second. One that hangs must not hold up the recording.
@@ -47,6 +49,7 @@ pub struct Output {
 
 /// All runtimes of a capture.
 pub struct Runtimes {
+    mode: Mode,
     stacks: Stacks,
     maps: DotnetMaps,
     sessions: Sessions,
@@ -57,8 +60,9 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn new(maps: DotnetMaps, _mode: Mode, stacks: Stacks, sessions: Sessions) -> Self {
+    pub fn new(maps: DotnetMaps, mode: Mode, stacks: Stacks, sessions: Sessions) -> Self {
         Self {
+            mode,
             stacks,
             maps,
             sessions,
@@ -69,11 +73,20 @@ impl Runtimes {
     }
 
     /// From the first time that `pid` is seen to run .NET, its runtime is followed.
-    pub fn add_if_found(&mut self, pid: Pid, recognition: &mut Recognition) {
+    pub fn add_if_found(&mut self, process: ProcessLabel, recognition: &mut Recognition) {
+        let pid = Pid(process.pid);
         let Some(deployment) = recognition.deployment(pid) else {
             return;
         };
-        let start = || Runtime::new(pid, deployment, self.stacks, self.sessions.start(pid));
+        let start = || {
+            Runtime::new(
+                process,
+                deployment,
+                self.mode,
+                self.stacks,
+                self.sessions.start(pid),
+            )
+        };
         self.running.entry(pid).or_insert_with(start);
     }
 
@@ -97,6 +110,7 @@ impl Runtimes {
             std::thread::sleep(POLL);
             self.advance();
         }
+        self.running.values_mut().for_each(Runtime::begin);
     }
 
     /// Takes a sample of a process that it [follows](Self::follows).
@@ -115,9 +129,11 @@ impl Runtimes {
 
     /// Ends the sessions. Returns all samples that are left.
     pub fn finish(&mut self) -> Output {
+        let end = now();
         self.running
             .values_mut()
-            .for_each(|runtime| runtime.session.stop());
+            .for_each(|runtime| runtime.end(end));
+        self.running.values_mut().for_each(Runtime::stop);
         // The sessions bound this wait.
         while !self.retired.is_empty()
             || !self

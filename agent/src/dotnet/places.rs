@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use awaitscope_dotnet::assembly::MethodToken;
 use awaitscope_dotnet::async_profiler::{Frame, Position};
 use awaitscope_dotnet::code::{Code, CodeMap};
+use awaitscope_dotnet::heap::AsyncMethod;
 use awaitscope_dotnet::ipc::GcMode;
 use awaitscope_ebpf::Pid;
 use rustc_hash::FxHashMap;
 
 use super::recognition;
-use crate::naming::{Managed, Message, Place, RuntimeId};
+use crate::naming::{LoadedModule, Managed, Message, Place, RuntimeId};
 use crate::target::Root;
 
 pub struct Places {
@@ -69,6 +71,17 @@ impl Places {
             }
             _ => self.of(Managed::Recorded(frame)),
         }
+    }
+
+    /// A method that was found on the heap.
+    pub fn method(&mut self, method: AsyncMethod, code: &CodeMap) -> Place {
+        let module = code.module(method.module).expect("its assembly was opened");
+        let module = LoadedModule(Arc::clone(module));
+        self.of(Managed::Method(
+            module,
+            MethodToken(method.token),
+            method.state,
+        ))
     }
 
     /// Adds the runtime's version and collector to the profile's metadata, if events have told them.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use awaitscope_dotnet::assembly::Deployment;
 use awaitscope_dotnet::async_profiler::Joiner;
 use awaitscope_dotnet::ipc::GcMode;
-use awaitscope_ebpf::{DotnetMaps, Pid};
+use awaitscope_dotnet::parked::Parked;
+use awaitscope_ebpf::{DotnetMaps, Pid, now};
 use awaitscope_proc::{ClockOffset, Proc};
 
 use super::Output;
@@ -14,7 +15,9 @@ use super::heap::{HeapSearch, Subject};
 use super::places::Places;
 use super::sample::{Done, Waiting};
 use super::session::Session;
-use crate::cli::Stacks;
+use super::waits::{self, HEAP_PATIENCE};
+use crate::cli::{Mode, Stacks};
+use crate::profile::ProcessLabel;
 use crate::target::Root;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -24,10 +27,12 @@ const EVENT_DELAY: u64 = 400 * MILLISECOND;
 const PATIENCE: u64 = 20_000 * MILLISECOND;
 /// 32 MiB. Past this, the oldest samples are joined with what is known.
 const MAX_WAITING_WORDS: usize = 4 << 20;
+const TIME_BETWEEN_TAKINGS: u64 = 500 * MILLISECOND;
 const TIME_BETWEEN_CLEANINGS: u64 = 60_000 * MILLISECOND;
 
 pub struct Runtime {
     pid: Pid,
+    process: ProcessLabel,
     pub session: Session,
     root: Arc<Root>,
     deployment: Deployment,
@@ -41,24 +46,46 @@ pub struct Runtime {
     waiting: VecDeque<Waiting>,
     waiting_words: usize,
     cleaned: u64,
+    waits_taken: u64,
+    /// We have stopped its sessions, which flushes them. An exit does not.
+    is_stopped: bool,
+    /// The heap's suspended tasks at the stop, and when they were read.
+    parked: Option<(u64, Parked)>,
 }
 
 impl Runtime {
-    pub fn new(pid: Pid, deployment: Deployment, stacks: Stacks, session: Session) -> Self {
+    pub fn new(
+        process: ProcessLabel,
+        deployment: Deployment,
+        mode: Mode,
+        stacks: Stacks,
+        session: Session,
+    ) -> Self {
+        let pid = Pid(process.pid);
+        let clock = Proc(pid.0).clock_offset();
+        let mut joiner = Joiner::default();
+        if mode.has_waits() && stacks == Stacks::Logical {
+            joiner.time_waits();
+            joiner.count_waits_from(clock.to_process(now()));
+        }
         let root = Arc::new(Root::of(pid));
         Self {
             pid,
+            process,
             session,
             places: Places::new(pid, &root),
             root,
             deployment,
             stacks,
-            clock: Proc(pid.0).clock_offset(),
-            joiner: Joiner::default(),
+            clock,
+            joiner,
             heap: HeapSearch::Looking(None),
             waiting: VecDeque::new(),
             waiting_words: 0,
             cleaned: 0,
+            waits_taken: 0,
+            is_stopped: false,
+            parked: None,
         }
     }
 
@@ -67,8 +94,36 @@ impl Runtime {
         !self.session.expects_rundown()
     }
 
+    /// Sampling begins now.
+    pub fn begin(&mut self) {
+        let now = self.clock.to_process(now());
+        self.session.tasks.count_from(now);
+        self.joiner.count_waits_from(now);
+    }
+
+    /// Sampling has ended at `time`.
+    pub fn end(&mut self, time: u64) {
+        let time = self.clock.to_process(time);
+        self.session.tasks.count_until(time);
+        self.joiner.count_waits_until(time);
+    }
+
+    /// Ends its sessions. A task that has not moved has sent no event, so the heap is read first.
+    pub fn stop(&mut self) {
+        if self.session.tasks.has_begun()
+            && let Some(heap) = self.heap.found()
+        {
+            let time = self.clock.to_process(now());
+            let parked = heap.parked(self.joiner.code(), HEAP_PATIENCE);
+            self.parked = parked.map(|parked| (time, parked));
+        }
+        self.is_stopped = true;
+        self.session.stop();
+    }
+
     /// Its program is gone, and its process id may be another's.
     pub fn retire(&mut self, maps: &mut DotnetMaps) {
+        self.end(now());
         self.session.stop();
         self.heap.retire(self.pid, maps);
     }
@@ -112,6 +167,13 @@ impl Runtime {
                 .samples
                 .push(Waiting::joined_by_records(joined, &mut self.places))
         });
+        if !self.session.expects_rundown() || self.session.tasks.is_full() {
+            self.session.tasks.advance(now, self.joiner.code());
+        }
+        if now.saturating_sub(self.waits_taken) > TIME_BETWEEN_TAKINGS {
+            self.waits_taken = now;
+            self.take_waits(output);
+        }
         output.before.append(&mut self.places.news);
         if now.saturating_sub(self.cleaned) > TIME_BETWEEN_CLEANINGS {
             self.cleaned = now;
@@ -129,11 +191,28 @@ impl Runtime {
                 .samples
                 .push(Waiting::joined_by_records(joined, &mut self.places))
         });
+        self.joiner.finish_waits(self.is_stopped);
+        let parked = self.parked.as_ref().map(|(time, parked)| (*time, parked));
+        self.session.tasks.finish(parked, self.joiner.code());
+        output
+            .counts
+            .add(waits::counts(&self.session.tasks, parked.map(|it| it.1)));
+        self.take_waits(output);
         self.places
             .describe(self.pid.0, self.joiner.code(), GcMode::of(self.pid.0));
         output.before.append(&mut self.places.news);
         output.counts.add(self.session.counts(&self.joiner));
         output.after.push(self.places.farewell());
+    }
+
+    fn take_waits(&mut self, output: &mut Output) {
+        for interval in [self.session.tasks.take(), self.joiner.take_waits()]
+            .into_iter()
+            .flatten()
+        {
+            let placed = waits::placed(interval, self.joiner.code(), &mut self.places);
+            output.samples.push(waits::done(&self.process, placed));
+        }
     }
 
     fn has_records(&self) -> bool {

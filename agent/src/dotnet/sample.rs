@@ -1,8 +1,5 @@
 //! A sample of a .NET process, between its arrival and its join.
 
-use std::sync::Arc;
-
-use awaitscope_dotnet::assembly::MethodToken;
 use awaitscope_dotnet::async_profiler;
 use awaitscope_dotnet::code::CodeMap;
 use awaitscope_dotnet::heap::{self, HeapSample};
@@ -10,7 +7,7 @@ use awaitscope_ebpf::{End, Evidence, Sample};
 use awaitscope_stitch::{Context, LogicalStack, Physical};
 
 use super::places::Places;
-use crate::naming::{LoadedModule, Managed, Place};
+use crate::naming::Place;
 use crate::profile::ProcessLabel;
 use crate::spent::Spent;
 
@@ -80,15 +77,7 @@ impl Waiting {
     pub fn joined_by_heap(self, joined: heap::Joined, code: &CodeMap, places: &mut Places) -> Done {
         let stack = joined.stack.map(|place| match place {
             heap::Place::Code(address) => self.place(address, code, places),
-            heap::Place::Method(method) => {
-                let module = code.module(method.module).expect("its assembly was opened");
-                let module = LoadedModule(Arc::clone(module));
-                places.of(Managed::Method(
-                    module,
-                    MethodToken(method.token),
-                    method.state,
-                ))
-            }
+            heap::Place::Method(method) => places.method(method, code),
         });
         self.done(stack, joined.shortfall.map(heap::Shortfall::name))
     }

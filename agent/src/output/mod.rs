@@ -116,6 +116,9 @@ impl Outputs {
         if let Some(advice) = unnamed::advice(profile) {
             console::say(format_args!("note: {advice}"));
         }
+        if let Some(cost) = stats.cost() {
+            console::say(format_args!("note: {cost}"));
+        }
         stats.warnings().iter().for_each(console::warn);
         (figures.worst.iter().flat_map(Worst::lines)).for_each(console::say);
         console::say(&about.summary);

@@ -79,7 +79,6 @@ impl Tally {
     }
 
     /// Time that no sample of perf's stands for.
-    #[allow(dead_code, reason = "no input gives waits yet")]
     pub fn add_suspended(&mut self, sample: JoinedSample) {
         self.stats.count(&sample.stack, sample.spent, "", None);
         self.send([Message::Sample(sample)]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file};
+use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file, time_file};
 use awaitscope_dotnet::code::CodeMap;
 
 use super::input::Nettrace;
@@ -11,8 +11,9 @@ use super::perf::PerfSample;
 use super::tally::{Tally, physical};
 use crate::cli::Stacks;
 use crate::console;
-use crate::dotnet::Places;
-use crate::naming::Place;
+use crate::dotnet::{Places, waits};
+use crate::naming::{JoinedSample, Place};
+use crate::profile::ProcessLabel;
 use crate::stats::DotnetCounts;
 use crate::target::Root;
 
@@ -42,8 +43,12 @@ pub fn join(
     tally.stats.add_dotnet(counts);
     if stacks == Stacks::Logical && counts.async_records > 0 {
         drop(joiner);
+        let process = samples[0].process.clone();
         let samples = samples.into_iter().map(for_records);
         let _ = join_file(bytes, samples, |it| add_joined(it, &mut places, tally));
+        if tally.stats.mode.has_waits() {
+            add_waits(nettrace, &process, root, tally);
+        }
     } else {
         if stacks == Stacks::Logical {
             console::warn(format_args!(
@@ -56,6 +61,23 @@ pub fn join(
     }
     tally.send([places.farewell()]);
     Ok(())
+}
+
+/// Each reading of the file numbers its code anew, so this one has places of its own.
+fn add_waits(nettrace: &Nettrace, process: &ProcessLabel, root: &Arc<Root>, tally: &mut Tally) {
+    let mut places = Places::of_recording(root);
+    let mut joiner = time_file(&nettrace.file.bytes, nettrace.trace.start);
+    for interval in joiner.take_waits() {
+        let (stack, spent) = waits::placed(interval, joiner.code(), &mut places);
+        tally.send(places.news.drain(..));
+        tally.add_suspended(JoinedSample::suspended(process.clone(), stack, spent));
+    }
+    tally.stats.add_dotnet(DotnetCounts {
+        waits_unrecorded: joiner.stats().lost_waits,
+        ..DotnetCounts::default()
+    });
+    tally.send(places.news.drain(..));
+    tally.send([places.farewell()]);
 }
 
 fn check_same_run(nettrace: &Nettrace, samples: &[PerfSample]) -> Result<()> {

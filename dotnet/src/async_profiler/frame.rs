@@ -105,7 +105,7 @@ impl Frame {
         })
     }
 
-    pub(super) fn at(address: u64, time: u64, code: &CodeMap) -> Self {
+    pub(crate) fn at(address: u64, time: u64, code: &CodeMap) -> Self {
         Self {
             address,
             code: code.at(address, time).cloned(),
@@ -134,7 +134,7 @@ impl Frame {
     }
 
     /// The same method, now that it has left its await.
-    pub(super) fn running(self) -> Self {
+    pub(crate) fn running(self) -> Self {
         Self {
             position: Position::Unknown,
             callee: None,

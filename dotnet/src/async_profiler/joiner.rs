@@ -12,6 +12,7 @@ use super::threads::Threads;
 use super::{Frame, Message, Reason, buffer_of};
 use crate::code::{CodeMap, MethodId};
 use crate::nettrace::{Event, Item};
+use crate::waits::Interval;
 
 const MILLISECOND: u64 = 1_000_000;
 /// The runtime sends its events every 100 ms.
@@ -63,6 +64,8 @@ pub struct Stats {
     pub broken_threads: u64,
     /// Suspended contexts whose ancestors were forgotten for want of memory.
     pub evicted_contexts: u64,
+    /// Waits whose start or end is in no record.
+    pub lost_waits: u64,
 }
 
 /// Joins the samples of one process with its async records. It does no I/O and reads no clock.
@@ -124,6 +127,7 @@ impl<T> Joiner<T> {
     pub fn stats(&self) -> Stats {
         Stats {
             evicted_contexts: self.threads.lineages.evicted,
+            lost_waits: self.threads.waits.as_ref().map_or(0, |it| it.contexts.lost),
             ..self.stats
         }
     }
@@ -202,6 +206,43 @@ impl<T> Joiner<T> {
             .map_or(has_code, |it| it.time.min(has_code));
         self.threads.forget_before(oldest);
         self.settled = oldest.min(given_up.max(self.threads.flushed));
+        // Before the next sweep forgets their ancestors.
+        if let Some(waits) = &mut self.threads.waits {
+            waits.advance(self.settled, &mut self.threads.lineages, &self.code);
+        }
+    }
+
+    /// From now on the records also give waits.
+    pub fn time_waits(&mut self) {
+        self.threads.waits.get_or_insert_default();
+    }
+
+    /// Earlier waiting is not part of the recording.
+    pub fn count_waits_from(&mut self, time: u64) {
+        if let Some(waits) = &mut self.threads.waits {
+            waits.contexts.ledger.count_from(time);
+        }
+    }
+
+    /// Nor is later waiting.
+    pub fn count_waits_until(&mut self, time: u64) {
+        if let Some(waits) = &mut self.threads.waits {
+            waits.contexts.ledger.count_until(time);
+        }
+    }
+
+    /// After [`finish`](Self::finish), counts the waits that are still open. Unless the session
+    /// `was_flushed` at its end or the records show a flush, those are lost.
+    pub fn finish_waits(&mut self, was_flushed: bool) {
+        if let Some(waits) = &mut self.threads.waits {
+            waits.finish(was_flushed, &mut self.threads.lineages, &self.code);
+        }
+    }
+
+    /// The waits whose stacks have become final since the last call.
+    pub fn take_waits(&mut self) -> Vec<Interval> {
+        let waits = self.threads.waits.as_mut();
+        waits.map_or_else(Vec::new, |it| it.contexts.ledger.take())
     }
 
     /// Nothing more will come. Hands `sink` all samples that wait.

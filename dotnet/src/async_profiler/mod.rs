@@ -27,6 +27,7 @@ mod record;
 mod source;
 mod threads;
 mod timeline;
+mod waits;
 
 pub mod bridge;
 
@@ -35,7 +36,7 @@ pub use frame::{Frame, Position};
 pub use joiner::{Joined, Joiner, Sample, Stats};
 pub use reason::Reason;
 pub use record::{Buffer, Callstack, ContextId, Continuation, Kind, Record};
-pub use source::{Message, Stream, buffer_of, join_file};
+pub use source::{Message, Stream, buffer_of, join_file, time_file};
 
 /// The provider to ask for, with [`KEYWORDS`] and [`LEVEL`].
 pub const PROVIDER: &str = "System.Runtime.CompilerServices.AsyncProfilerEventSource";

@@ -65,9 +65,27 @@ impl<T> Joiner<T> {
 pub fn join_file<T>(
     nettrace: &[u8],
     samples: impl IntoIterator<Item = Sample<T>>,
+    sink: impl FnMut(Joined<T>),
+) -> (Joiner<T>, Result<(), nettrace::Error>) {
+    run(Joiner::default(), nettrace, samples, sink)
+}
+
+/// Times the waits in a whole nettrace, from `start` to its last record. The joiner has them.
+pub fn time_file(nettrace: &[u8], start: u64) -> Joiner<()> {
+    let mut joiner = Joiner::default();
+    joiner.time_waits();
+    joiner.count_waits_from(start);
+    let (mut joiner, _) = run(joiner, nettrace, [], drop);
+    joiner.finish_waits(false);
+    joiner
+}
+
+fn run<T>(
+    mut joiner: Joiner<T>,
+    nettrace: &[u8],
+    samples: impl IntoIterator<Item = Sample<T>>,
     mut sink: impl FnMut(Joined<T>),
 ) -> (Joiner<T>, Result<(), nettrace::Error>) {
-    let mut joiner = Joiner::default();
     // The code that was there at the start is listed at the end.
     let outcome = read(nettrace, |item| {
         if let Item::Event(event) = item {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::lineage::Lineages;
 use super::timeline::{Counted, Dispatcher, Timeline};
+use super::waits::Waits;
 use super::{Decoder, Reason, Stats};
 
 /// In frames. About 100 MB.
@@ -18,6 +19,8 @@ pub struct Threads {
     pub flushed: u64,
     /// When records were last lost, if they were.
     pub lost_at: Option<u64>,
+    /// Set if waits are timed.
+    pub waits: Option<Waits>,
     timelines: FxHashMap<u64, Timeline>,
     counted: Counted,
     /// Bytes of buffers since the timelines were last weighed.
@@ -37,6 +40,7 @@ impl Threads {
             self.counted.learn(record);
             self.newest = self.newest.max(*time);
         }
+        self.waits.iter_mut().for_each(|it| it.push(&buffer));
         if self.timelines.len() >= MAX_THREADS {
             self.forget_quiet_threads();
         }
@@ -59,6 +63,7 @@ impl Threads {
     /// A buffer is missing. Nothing says whose it was.
     pub fn lose(&mut self) {
         self.timelines.values_mut().for_each(Timeline::lose);
+        self.waits.iter_mut().for_each(|it| it.lose(self.newest));
         self.lost_at = Some(self.newest);
     }
 

@@ -231,18 +231,23 @@ fn follow(
     Some(())
 }
 
-impl Dispatcher {
-    fn new(callstack: &Callstack, depth: usize, counted: Counted, time: u64) -> Self {
-        let chain = Chain {
+impl Chain {
+    pub fn new(callstack: &Callstack, time: u64) -> Self {
+        Self {
             kind: callstack.kind,
             context: callstack.context,
             first_slot: callstack.slot % WRAPPERS as u8,
             frames: callstack.frames.clone(),
             cut: callstack.frames.len() == FULL_CALLSTACK,
             time,
-        };
+        }
+    }
+}
+
+impl Dispatcher {
+    fn new(callstack: &Callstack, depth: usize, counted: Counted, time: u64) -> Self {
         Self {
-            chain: Arc::new(chain),
+            chain: Arc::new(Chain::new(callstack, time)),
             depth,
             done: counted.0[callstack.kind as usize].then_some(0),
             unwound: 0,

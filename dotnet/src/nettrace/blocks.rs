@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::framing::{BlockKind, Format};
 use super::rows::Rows;
 use super::sequence::Sequences;
+use super::stacks::Stacks;
 use super::{Cursor, Dropped, Event, EventKind, Item, Malformed, Trace, nanoseconds};
 
 /// Bounds on the tables, far above what a runtime writes.
@@ -24,6 +25,7 @@ pub struct Tables {
     /// Format 6: the id of each thread index.
     thread_ids: FxHashMap<u64, u64>,
     sequences: Sequences,
+    stacks: Stacks,
 }
 
 impl Tables {
@@ -40,6 +42,7 @@ impl Tables {
             (BlockKind::Metadata, Format::V4) => self.metadata_v4(body)?,
             (BlockKind::Metadata, Format::V6) => self.metadata_v6(body)?,
             (BlockKind::SequencePoint, _) => self.sequence_point(format, body, sink)?,
+            (BlockKind::Stacks, _) => self.stacks.read(body),
             (BlockKind::Threads, _) => self.threads(body)?,
             (BlockKind::RemovedThreads, _) => self.removed_threads(body, sink)?,
             (BlockKind::End | BlockKind::Other, _) => {}
@@ -79,6 +82,7 @@ impl Tables {
                 thread: self.thread_id(format, row.thread),
                 time,
                 sorted: row.sorted,
+                stack: self.stacks.get(row.stack),
                 payload: row.payload,
             }));
         }
@@ -147,6 +151,7 @@ impl Tables {
             let gap = self.sequences.at_least(thread, number, time);
             self.report(format, gap, sink);
         }
+        self.stacks = Stacks::default();
         if format == Format::V4 {
             self.sequences.forget_unlisted();
         }

@@ -21,6 +21,7 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockKind {
     End,
+    Stacks,
     Trace,
     Events,
     Metadata,
@@ -80,6 +81,7 @@ pub fn block_head(format: Format, input: &mut Cursor<'_>, offset: u64) -> Result
                 2 => BlockKind::Events,
                 3 => BlockKind::Metadata,
                 4 => BlockKind::SequencePoint,
+                5 => BlockKind::Stacks,
                 6 => BlockKind::Threads,
                 7 => BlockKind::RemovedThreads,
                 _ => BlockKind::Other,
@@ -118,6 +120,7 @@ fn object_head(input: &mut Cursor<'_>, offset: u64) -> Result<BlockHead, Stop> {
         b"Trace" => (BlockKind::Trace, 5),
         b"EventBlock" => (BlockKind::Events, 2),
         b"MetadataBlock" => (BlockKind::Metadata, 2),
+        b"StackBlock" => (BlockKind::Stacks, 2),
         b"SPBlock" => (BlockKind::SequencePoint, 2),
         _ => (BlockKind::Other, u32::MAX),
     };

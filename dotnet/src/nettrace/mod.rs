@@ -1,7 +1,7 @@
 //! A streaming reader of nettrace 4, 5 and 6. It does no I/O: push bytes as they come.
 //!
 //! Events come in the order of the stream, which is the order of time for each capturing thread but
-//! not between threads. Field descriptions, event stacks and activity ids are passed over: all
+//! not between threads. Field descriptions and activity ids are passed over: all
 //! events that awaitscope asks for have layouts that it knows.
 //!
 //! ```
@@ -21,6 +21,9 @@ mod framing;
 mod reader;
 mod rows;
 mod sequence;
+mod stacks;
+
+use std::sync::Arc;
 
 pub use cursor::{Cursor, Malformed};
 pub use reader::Reader;
@@ -73,6 +76,8 @@ pub struct Event<'a> {
     pub time: u64,
     /// No later event of the stream is older than this one.
     pub sorted: bool,
+    /// The return addresses of its managed frames, leaf first, if the session has asked for them.
+    pub stack: Option<&'a Arc<[u64]>>,
     /// Its fields, packed. [`Cursor`] reads them.
     pub payload: &'a [u8],
 }

@@ -13,6 +13,7 @@ pub struct Row<'a> {
     /// In format 6 this and `thread` are indexes into the thread table.
     pub capture_thread: u64,
     pub thread: u64,
+    pub stack: u32,
     pub ticks: u64,
     pub sorted: bool,
     pub payload: &'a [u8],
@@ -69,7 +70,7 @@ impl<'a> Rows<'a> {
             row.thread = input.varint()?;
         }
         if has(8) {
-            let _stack = input.varint()?;
+            row.stack = input.varint()? as u32;
         }
         row.ticks = row.ticks.wrapping_add(input.varint()?);
         if self.format == Format::V4 {
@@ -96,7 +97,8 @@ impl<'a> Rows<'a> {
         row.sequence = input.u32()?;
         row.thread = input.u64()?;
         row.capture_thread = input.u64()?;
-        let (_processor, _stack) = (input.u32()?, input.u32()?);
+        let _processor = input.u32()?;
+        row.stack = input.u32()?;
         row.ticks = input.u64()?;
         input.bytes(match self.format {
             Format::V4 => 2 * GUID_BYTES,

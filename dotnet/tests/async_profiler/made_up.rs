@@ -189,6 +189,7 @@ fn buffers_that_other_threads_have_flushed_are_put_in_order() {
             thread,
             time,
             sorted: false,
+            stack: None,
             payload: &[fields![bytes.len() as u32], bytes].concat(),
         });
     }

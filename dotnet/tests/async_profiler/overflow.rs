@@ -128,6 +128,7 @@ fn too_many_unsorted_buffers_are_taken_at_once() {
             thread: 1,
             time: SECOND + time,
             sorted: false,
+            stack: None,
             payload,
         });
     }

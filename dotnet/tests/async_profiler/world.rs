@@ -40,6 +40,7 @@ impl World {
             thread: 1,
             time: 1,
             sorted: false,
+            stack: None,
             payload,
         };
         self.joiner.code_mut().apply(&event);

@@ -24,6 +24,7 @@ fn apply(map: &mut CodeMap, (provider, id): (&str, u32), time: u64, payload: &[u
         thread: 1,
         time,
         sorted: false,
+        stack: None,
         payload,
     });
 }

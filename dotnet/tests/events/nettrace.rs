@@ -48,6 +48,7 @@ fn write(writer: &mut Writer, thread: u64, time: u64) {
         thread,
         time,
         sorted,
+        stack: None,
         payload,
     });
 }

@@ -31,6 +31,24 @@ static class Mimic
         }
     }
 
+    // One context is older than the records and is left suspended; another naps.
+    // Returns the nap's nanoseconds.
+    public static long Nap()
+    {
+        using var code = new CodeFinder();
+        var (shared, left, right) = (code.Inside(Shared), code.Inside(Left), code.Inside(Right));
+        Source.Log.Resume(1, shared, right);
+        Source.Log.Suspend();
+        Source.Log.Create(2);
+        long since = Stopwatch.GetTimestamp();
+        Thread.Sleep(1000);
+        long napped = Stopwatch.GetTimestamp() - since;
+        Source.Log.Resume(2, shared, left);
+        Source.Log.Complete();
+        Source.Log.Flush();
+        return napped;
+    }
+
     [MethodImpl(Plain)]
     static void Shared(bool left)
     {
@@ -74,7 +92,7 @@ sealed class CodeFinder : EventListener
 [EventSource(Name = "System.Runtime.CompilerServices.AsyncProfilerEventSource")]
 sealed class Source : EventSource
 {
-    const byte CompleteContext = 4, ResumeCallstack = 7, CompleteMethod = 10, ThreadReset = 20;
+    const byte CreateContext = 1, SuspendContext = 3, CompleteContext = 4, ResumeCallstack = 7, CompleteMethod = 10, ThreadReset = 20;
     const int HeaderBytes = 37;
 
     public static readonly Source Log = new();
@@ -110,6 +128,12 @@ sealed class Source : EventSource
             Add(ResumeCallstack, [.. BitConverter.GetBytes((ushort)stack.Length), .. stack.ToArray()]);
         }
     }
+
+    [NonEvent]
+    public void Create(byte context) => Add(CreateContext, [2, 0, context]);
+
+    [NonEvent]
+    public void Suspend() => Add(SuspendContext, []);
 
     [NonEvent]
     public void Return() => Add(CompleteMethod, []);

@@ -15,6 +15,7 @@ static string Run(string command)
     {
         case ["await"]: Task.Run(Routes.Left); Task.Run(Routes.Right); break;
         case ["mimic"]: new Thread(Mimic.Run) { IsBackground = true }.Start(); break;
+        case ["nap"]: return Mimic.Nap().ToString();
         case ["flush"]: Source.Log.Flush(); break;
         case ["damage"]: Source.Log.Damage(); break;
         case ["source"]: return Source.Log.IsEnabled() ? "enabled" : "disabled";

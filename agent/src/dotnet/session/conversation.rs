@@ -6,13 +6,13 @@ use std::time::Duration;
 use awaitscope_dotnet::ipc::{
     self, Client, IpcError, ProcessInfo, Provider, Rundown, RundownFallback, Tracing,
 };
-use awaitscope_dotnet::{async_profiler, code};
-use awaitscope_ebpf::Pid;
+use awaitscope_dotnet::{async_profiler, code, task_events};
+use awaitscope_ebpf::{Pid, now};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 
-use super::feed::{Line, News, Source};
+use super::feed::{FIRST_VERSION_WITH_RECORDS, Line, News, Source};
 use super::start_up::StartUp;
 use super::suspension::Gate;
 use super::{Records, TIME_BETWEEN_RESETS, injection};
@@ -35,15 +35,17 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub struct Conversation {
     pid: Pid,
     records: Records,
+    wants_waits: bool,
     line: Line,
     gate: Arc<Gate>,
 }
 
 impl Conversation {
-    pub fn new(pid: Pid, records: Records, line: Line, gate: Arc<Gate>) -> Self {
+    pub fn new(pid: Pid, records: Records, wants_waits: bool, line: Line, gate: Arc<Gate>) -> Self {
         Self {
             pid,
             records,
+            wants_waits,
             line,
             gate,
         }
@@ -73,6 +75,11 @@ impl Conversation {
             tracing = tracing.rundown(rundown());
         }
         let events = client.trace(tracing).await?;
+        let has_records = info.major_version() >= Some(FIRST_VERSION_WITH_RECORDS);
+        let tasks = match self.wants_waits && !has_records {
+            true => self.start_task_events(&client).await,
+            false => None,
+        };
         self.gate.open(self.pid);
         self.tell(News::GaveUp(events.gave_up().into())).await;
 
@@ -88,6 +95,18 @@ impl Conversation {
                 self.forward_until(&stopped, session, Source::Records).await;
             }
         };
+        let read_tasks = async {
+            if let Some([awaits, runs]) = tasks {
+                tokio::join!(
+                    self.forward_until(
+                        &stopped,
+                        awaits,
+                        Source::Tasks(task_events::Session::Awaits)
+                    ),
+                    self.forward_until(&stopped, runs, Source::Tasks(task_events::Session::Runs)),
+                );
+            }
+        };
         let steer = async {
             if let Some(start_up) = start_up {
                 start_up.finish(&client).await;
@@ -101,7 +120,7 @@ impl Conversation {
             }
             drop(stop);
         };
-        tokio::join!(read_events, read_fallback, steer);
+        tokio::join!(read_events, read_fallback, read_tasks, steer);
         Ok(())
     }
 
@@ -128,6 +147,27 @@ impl Conversation {
             tokio::select! {
                 () = sleep(if patience.is_some() { POLL } else { SLOW_POLL }) => {}
                 () = self.stop_ordered() => return Ok(None),
+            }
+        }
+    }
+
+    /// They have sessions of their own, so that their flood cannot push out the events about code.
+    async fn start_task_events(&self, client: &Client) -> Option<[ipc::Session; 2]> {
+        let start = async {
+            let awaits = client.trace(task_events::Session::Awaits.tracing()).await?;
+            Ok([
+                awaits,
+                client.trace(task_events::Session::Runs.tracing()).await?,
+            ])
+        };
+        match start.await {
+            Ok(sessions) => {
+                self.tell(News::TasksBegan(now())).await;
+                Some(sessions)
+            }
+            Err(error) => {
+                self.report(&error, "its waits are missing").await;
+                None
             }
         }
     }

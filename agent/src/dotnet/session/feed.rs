@@ -6,8 +6,10 @@ use std::sync::Mutex;
 use awaitscope_dotnet::async_profiler::bridge::Bridge;
 use awaitscope_dotnet::async_profiler::{Joiner, Stream};
 use awaitscope_dotnet::ipc::GaveUp;
-use awaitscope_dotnet::nettrace;
-use awaitscope_ebpf::Pid;
+use awaitscope_dotnet::task_events::TaskWaits;
+use awaitscope_dotnet::{nettrace, task_events};
+use awaitscope_ebpf::{Pid, now};
+use awaitscope_proc::{ClockOffset, Proc};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::{mpsc, watch};
 
@@ -26,6 +28,7 @@ pub enum Source {
     Rundown,
     /// In place of a bridge that has failed.
     Records,
+    Tasks(task_events::Session),
 }
 
 pub enum News {
@@ -34,6 +37,8 @@ pub enum News {
     /// With whether a [`News::Failure`] has said why.
     End(Source, bool),
     Bridge(Bridge),
+    /// The task library sends its events since then.
+    TasksBegan(u64),
     /// The rundown has been sent, and the bridge leased.
     Prepared,
     GaveUp(Vec<GaveUp>),
@@ -67,8 +72,13 @@ pub struct Session {
     name: String,
     news: mpsc::Receiver<News>,
     orders: watch::Sender<Orders>,
-    /// By source; `None` once it has ended.
-    streams: [Option<Stream>; 3],
+    /// Each is `None` once it has ended.
+    events: Option<Stream>,
+    rundown: Option<Stream>,
+    records: Option<Stream>,
+    pub tasks: TaskWaits,
+    tasks_failed: bool,
+    clock: ClockOffset,
     bridge: Option<BridgeReader>,
     major: Option<u32>,
     has_buffers: bool,
@@ -85,7 +95,12 @@ impl Session {
             name: format!("{} ({pid})", target::name(pid)),
             news,
             orders,
-            streams: std::array::from_fn(|_| Some(Stream::default())),
+            events: Some(Stream::default()),
+            rundown: Some(Stream::default()),
+            records: Some(Stream::default()),
+            tasks: TaskWaits::default(),
+            tasks_failed: false,
+            clock: Proc(pid.0).clock_offset(),
             bridge: None,
             major: None,
             has_buffers: false,
@@ -117,6 +132,7 @@ impl Session {
 
     /// Asks for the last events. Go on polling until it [has ended](Self::has_ended).
     pub fn stop(&mut self) {
+        self.tasks.cease(self.clock.to_process(now()));
         self.orders.send_modify(|orders| orders.stop = true);
     }
 
@@ -169,9 +185,19 @@ impl Session {
     fn take<T>(&mut self, news: News, joiner: &mut Joiner<T>) {
         match news {
             News::Version(major) => self.major = Some(major),
+            News::TasksBegan(time) => self.tasks.begin(self.clock.to_process(time)),
+            News::Bytes(Source::Tasks(session), bytes) => {
+                let now = self.clock.to_process(now());
+                if let Err(error) = self.tasks.push(session, &bytes, now)
+                    && !std::mem::replace(&mut self.tasks_failed, true)
+                {
+                    self.fail(error);
+                }
+            }
             News::Bytes(source, bytes) => {
-                let stream = self.stream(source);
-                if let Some(Err(error)) = stream.as_mut().map(|it| it.push(&bytes, joiner)) {
+                if let Some(stream) = self.stream(source)
+                    && let Some(Err(error)) = stream.as_mut().map(|it| it.push(&bytes, joiner))
+                {
                     *stream = None;
                     self.fail(error);
                     if source == Source::Events {
@@ -180,8 +206,8 @@ impl Session {
                 }
             }
             News::End(source, explained) => {
-                let end = self.stream(source).take().map(|mut it| it.finish(joiner));
-                match end {
+                let end = self.stream(source).and_then(Option::take);
+                match end.map(|mut it| it.finish(joiner)) {
                     Some(Err(nettrace::Error::Unfinished { .. })) if explained => {}
                     Some(Err(error)) => self.fail(error),
                     _ => {}
@@ -200,8 +226,13 @@ impl Session {
         }
     }
 
-    fn stream(&mut self, source: Source) -> &mut Option<Stream> {
-        &mut self.streams[source as usize]
+    fn stream(&mut self, source: Source) -> Option<&mut Option<Stream>> {
+        match source {
+            Source::Events => Some(&mut self.events),
+            Source::Rundown => Some(&mut self.rundown),
+            Source::Records => Some(&mut self.records),
+            Source::Tasks(_) => None,
+        }
     }
 
     fn fail(&mut self, what: impl Display) {

@@ -2,7 +2,7 @@
 //!
 //! **Strategy.** One session runs for the whole recording, for new code and the async profiler's
 //! records. A short one after it gets the rundown of the code that was there before. With the bridge,
-//! the records come through its ring instead.
+//! the records come through its ring instead. For waits before .NET 11, two more run for the task library's events.
 //!
 //! **Assumptions.** A runtime that is asked for a provider that it lacks sends nothing of it.
 //!
@@ -31,6 +31,7 @@ use self::conversation::Conversation;
 pub use self::feed::FIRST_VERSION_WITH_RECORDS;
 pub use self::feed::Session;
 use self::suspension::Gate;
+use crate::cli::Mode;
 
 /// How long the thread gets to stop the sessions that were dropped.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
@@ -54,6 +55,7 @@ type Recent = FxHashMap<Pid, (Instant, Option<Session>)>;
 pub struct Sessions {
     tokio: Handle,
     records: Records,
+    wants_waits: bool,
     gate: Arc<Gate>,
     /// `None` once the capture thread has asked.
     recent: Arc<Mutex<Recent>>,
@@ -92,7 +94,8 @@ impl Sessions {
 
     fn spawn(&self, pid: Pid) -> Session {
         let (session, line) = Session::new(pid);
-        let conversation = Conversation::new(pid, self.records, line, self.gate.clone());
+        let conversation =
+            Conversation::new(pid, self.records, self.wants_waits, line, self.gate.clone());
         let busy = self.busy.clone();
         self.tokio.spawn(async move {
             conversation.run().await;
@@ -103,7 +106,7 @@ impl Sessions {
 }
 
 impl SessionThread {
-    pub fn start(_mode: crate::cli::Mode, records: Records) -> Result<Self> {
+    pub fn start(mode: Mode, records: Records) -> Result<Self> {
         let remedy = "cannot start a thread; raise the limits on processes and open files";
         let tokio = Builder::new_current_thread().enable_all().build();
         let tokio = tokio.context(remedy)?;
@@ -112,6 +115,7 @@ impl SessionThread {
         let sessions = Sessions {
             tokio: tokio.handle().clone(),
             records,
+            wants_waits: mode.has_waits() && records != Records::Unwanted,
             gate: Arc::default(),
             recent: Arc::default(),
             busy,

@@ -1,0 +1,12 @@
+//! Time off the CPU, whichever events tell of it: stacks, timelines, and the division of a wait
+//! among its branches.
+//!
+//! Who awaits a task often shows only as the task ends. So each task keeps its own timeline, and
+//! hands it to its waiter then; what nobody takes goes to the ledger.
+
+mod ledger;
+mod timeline;
+
+pub use ledger::{Interval, Kind, Site};
+pub(crate) use ledger::{Ledger, Path, SiteId};
+pub(crate) use timeline::{Piece, Pieces, Timeline, share};
