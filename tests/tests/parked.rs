@@ -1,6 +1,6 @@
 //! `awaitscope tasks`, on programs whose tasks were all suspended before it started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Output};
 
 use awaitscope_dotnet_sdk::{App, Running, Sdk};
@@ -152,18 +152,22 @@ fn a_heap_that_moves_gives_no_wrong_parent_and_loses_no_parked_task() {
         // A small nursery is collected many times a second.
         command.env("DOTNET_GCgen0size", "400000");
         let running = start(command.args(["--churn", "--compact", "500"]));
-        let mut whole = 0;
-        for _ in 0..3 {
+        let truths = ["Left;Pass;LeftLeaf", "Right;Pass;RightLeaf", "Request"];
+        let mut whole = BTreeSet::<&str>::new();
+        // A busy task can be over before it is read, so not every listing has each of them whole.
+        for round in 0.. {
             let listing = Listing::of(running.id());
             assert_scenes(&listing, &promised(&["parks"]));
-            for (key, count) in listing.within("Churn.") {
+            for key in listing.within("Churn.").keys() {
                 let stack = key.split(' ').next().unwrap();
-                let truths = ["Left;Pass;LeftLeaf", "Right;Pass;RightLeaf"];
                 assert!(truths.iter().any(|truth| truth.contains(stack)), "{key}");
-                whole += if truths.contains(&stack) { count } else { 0 };
+                whole.extend(truths.iter().find(|&&truth| truth == stack));
             }
+            if round >= 2 && whole.len() == truths.len() {
+                break;
+            }
+            assert!(round < 20, "of the busy tasks only {whole:?} are listed");
         }
-        assert!(whole > 0, "no busy task has its callers");
     }
 }
 

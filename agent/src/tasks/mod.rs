@@ -41,7 +41,7 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
     ensure!(
         read.with_context(|| format!("cannot list the tasks of {name} ({pid})"))?,
         "{name} ({pid}) has no .NET runtime and no ring of the SDK; spawn its tasks with \
-         awaitscope_sdk::spawn or the C ABI, which make the ring at the first task"
+         awaitscope_sdk::spawn or through the C ABI"
     );
 
     let report = match arguments.json {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -17,6 +17,9 @@ use crate::heap::LayoutError;
 /// So few that a busy task seldom changes between its two readings.
 const TASKS_AT_ONCE: usize = 128;
 const TRIES: usize = 3;
+/// A walk of the newest objects that is this short has caught up with the threads that allocate.
+const SHORT_WALK: Duration = Duration::from_millis(1);
+const MAX_YOUNG_WALKS: usize = 8;
 /// Lists that are broken this often with no collection under way have another layout.
 const MAX_BROKEN_LISTS: u32 = 100;
 
@@ -29,6 +32,18 @@ struct Walked {
     is_current: bool,
     tasks: Vec<u64>,
     unread_bytes: u64,
+}
+
+impl Walked {
+    /// Where objects can be that it does not know, now that the region reaches to `end`.
+    fn unseen(&self, end: u64) -> Vec<Range<u64>> {
+        let gaps = self.gaps.iter().filter(|gap| gap.start < end);
+        let mut runs = Vec::from_iter(gaps.map(|gap| gap.start..gap.end.min(end)));
+        // Where a gap has been filled, its end need not be an object's.
+        let last = runs.pop_if(|gap| gap.end == self.end);
+        runs.push(last.map_or(self.end.min(end), |gap| gap.start)..end);
+        runs
+    }
 }
 
 pub struct Census<'a> {
@@ -63,7 +78,7 @@ impl<'a> Census<'a> {
 
     /// The tasks, by address.
     pub fn take(mut self) -> Result<(Vec<(u64, Node)>, Losses), LayoutError> {
-        let (mut broken_lists, mut second_looks) = (0, 0..TRIES);
+        let mut broken_lists = 0;
         let is_complete = loop {
             self.catch_up()?;
             if Instant::now() > self.deadline {
@@ -74,13 +89,7 @@ impl<'a> Census<'a> {
             self.catch_up()?;
             match regions {
                 _ if self.kept > 0 => {}
-                Some(regions) if self.pass(&regions)? => {
-                    // A thread that was held up while it cleared memory to allocate in may have gone on.
-                    let is_torn = |it: &Walked| it.generation == 0 && it.unread_bytes > 0;
-                    if !self.walked.values().any(is_torn) || second_looks.next().is_none() {
-                        break true;
-                    }
-                }
+                Some(regions) if self.pass(&regions)? => break true,
                 Some(_) => {}
                 None if broken_lists < MAX_BROKEN_LISTS => broken_lists += 1,
                 None => return Err(LayoutError::Unknown("the list of regions")),
@@ -119,7 +128,12 @@ impl<'a> Census<'a> {
 
     /// Whether all is read.
     fn pass(&mut self, regions: &Regions) -> Result<bool, LayoutError> {
-        let mut order = Vec::from_iter(regions.0.iter().filter(|it| it.may_hold_tasks));
+        let mut order = Vec::from_iter(
+            regions
+                .0
+                .iter()
+                .filter(|it| it.may_hold_tasks && it.generation > 0),
+        );
         order.sort_by_key(|region| Reverse(region.generation));
         // A background collection frees regions long before it ends.
         (self.walked).retain(|&start, walked| regions.generation_of(start) == walked.generation);
@@ -133,6 +147,35 @@ impl<'a> Census<'a> {
                 if region.generation < self.kept || Instant::now() > self.deadline {
                     return Ok(false);
                 }
+            }
+        }
+        self.read_youngest(regions)
+    }
+
+    /// A request that is under way can be younger than one walk of this generation takes. So each
+    /// walk adds what was allocated during the last, and the newest tasks are read first.
+    fn read_youngest(&mut self, listed: &Regions) -> Result<bool, LayoutError> {
+        let (mut latest, mut tasks) = (None, Vec::new());
+        for _ in 0..MAX_YOUNG_WALKS {
+            let (began, mut is_torn) = (Instant::now(), false);
+            latest = self.generations.regions().or(latest);
+            let regions = latest.as_ref().unwrap_or(listed);
+            for region in regions.0.iter().filter(|it| it.generation == 0) {
+                if Instant::now() > self.deadline || !self.walk(region)? {
+                    return Ok(false);
+                }
+                let walked = self.walked.get_mut(&region.start).expect("it was walked");
+                tasks.append(&mut walked.tasks);
+                is_torn |= walked.unread_bytes > 0;
+            }
+            if began.elapsed() < SHORT_WALK && !is_torn {
+                break;
+            }
+        }
+        for tasks in tasks.rchunks(TASKS_AT_ONCE) {
+            self.read_with_callees(tasks.into(), latest.as_ref().unwrap_or(listed))?;
+            if self.kept > 0 || Instant::now() > self.deadline {
+                return Ok(false);
             }
         }
         Ok(self.kept == 0)
@@ -170,22 +213,18 @@ impl<'a> Census<'a> {
         let runs = match self.walked.get(&start) {
             _ if self.kept > feeder => return Ok(false),
             Some(walked) if walked.is_current && generation > 0 => return Ok(true),
-            Some(walked) if generation > 0 => {
-                let gaps = walked.gaps.iter().filter(|gap| gap.end <= region.end);
-                Vec::from_iter(
-                    gaps.cloned()
-                        .chain(std::iter::once(walked.end.min(region.end)..region.end)),
-                )
-            }
-            _ => Vec::from_iter(std::iter::once(start..region.end)),
+            Some(walked) => walked.unseen(region.end),
+            None => Vec::from_iter(std::iter::once(start..region.end)),
         };
         let found = self.walker.walk(&mut self.classes, &runs, generation == 0);
         self.catch_up()?;
         if self.kept > feeder {
             return Ok(false);
         }
-        let earlier = self.walked.remove(&start).filter(|_| generation > 0);
+        let earlier = self.walked.remove(&start);
         let (mut tasks, unread) = earlier.map_or((Vec::new(), 0), |it| (it.tasks, it.unread_bytes));
+        // In the youngest generation, what could not be read is a gap, and has been tried again.
+        let unread = if generation == 0 { 0 } else { unread };
         tasks.extend(found.tasks);
         let walked = Walked {
             generation,

@@ -137,11 +137,17 @@ impl<'a> Classes<'a> {
     /// `None` unless `of` is a method table.
     #[inline]
     pub fn size(&mut self, of: TypeHandle) -> Option<Size> {
-        if let Some(size) = self.sizes.get(&of) {
-            return Some(*size);
-        }
+        self.sizes.get(&of).copied().or_else(|| self.learn(of))
+    }
+
+    #[cold]
+    fn learn(&mut self, of: TypeHandle) -> Option<Size> {
         let size = self.read_size(of)?;
         self.sizes.insert(of, size);
+        // Later there is no time for it: a busy task would be over before its type is known.
+        if matches!(size.family, Family::Task | Family::PooledBox) {
+            self.class(of);
+        }
         Some(size)
     }
 
@@ -176,10 +182,10 @@ impl<'a> Classes<'a> {
 
     /// `None` if its records or its assembly cannot be read.
     pub fn class(&mut self, of: TypeHandle) -> Option<Rc<Class>> {
+        let family = self.size(of)?.family;
         if let Some(class) = self.classes.get(&of) {
             return class.clone();
         }
-        let family = self.size(of)?.family;
         let class = self.read_class(of, family).map(Rc::new);
         self.classes.insert(of, class.clone());
         class

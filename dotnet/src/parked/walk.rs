@@ -17,7 +17,7 @@ const TRIES: u32 = 4;
 #[derive(Debug, Default)]
 pub struct Found {
     pub tasks: Vec<u64>,
-    /// Free space, which a collection of the younger generation may fill.
+    /// Free space, which a collection of the younger generation may fill, or a thread that allocates.
     pub gaps: Vec<Range<u64>>,
     pub unread_bytes: u64,
 }
@@ -47,6 +47,7 @@ impl Walker {
                 (self.start, failures) = (u64::MAX, failures + 1);
                 if failures == TRIES {
                     found.unread_bytes += run.end - at;
+                    found.gaps.extend(grows.then_some(at..run.end));
                     break;
                 }
                 std::thread::sleep(std::time::Duration::from_millis(failures.into()));
@@ -63,7 +64,7 @@ impl Walker {
         end: u64,
         found: &mut Found,
     ) -> Option<u64> {
-        let mut at = run.start;
+        let (mut at, grows) = (run.start, self.grows);
         let head = loop {
             let head = self.head(classes, at, end)?;
             // The rest of a thread's allocation context is zeros. So is half of the next header.
@@ -72,6 +73,7 @@ impl Walker {
             }
             at += 8;
             if at >= run.end {
+                found.gaps.push(run.start..at);
                 return Some(at);
             }
         };
@@ -85,11 +87,15 @@ impl Walker {
         };
         let bytes = u64::from(size.base) + u64::from(size.element) * u64::from(elements);
         let next = at.checked_add(bytes.next_multiple_of(8))?;
-        match size.family {
+        if next > run.end && grows {
+            found.gaps.push(run.clone());
+            return Some(run.end);
+        } else if next > run.end {
             // A sweep can have joined a gap with what follows it.
-            _ if next > run.end => {
-                return (self.grows || size.family == Family::Free).then_some(next);
-            }
+            return (size.family == Family::Free).then_some(next);
+        }
+        found.gaps.extend((at > run.start).then_some(run.start..at));
+        match size.family {
             Family::Free if bytes >= MIN_GAP_BYTES => found.gaps.push(at..next),
             Family::Task if number(head, classes.task.flags as usize)? & COMPLETED != 0 => {}
             Family::Task | Family::PooledBox => found.tasks.push(at),

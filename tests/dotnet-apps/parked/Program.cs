@@ -25,7 +25,14 @@ static class Churn
     {
         for (int each = 0; each < 20; each++)
             _ = (Left(), Right());
+        for (int each = 0; each < 20; each++)
+            Serve();
     }
+
+    /// <summary>No older task awaits a request, so only a look at the newest objects finds it.</summary>
+    static void Serve() => Request().ContinueWith(_ => Serve());
+
+    static async Task Request() => await Litter(); // waits
 
     static async Task Left()
     {
