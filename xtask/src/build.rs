@@ -25,7 +25,7 @@ pub struct Cargo {
     pub toolchain: Option<PathBuf>,
     /// Packages that are not worth optimizing.
     pub unoptimized: &'static [&'static str],
-    /// Clippy compiles the tests and the agent, which spares it a pass of its own over all dependencies.
+    /// Clippy compiles the workspace's crates, which spares it a pass of its own over all dependencies.
     pub lints: bool,
     pub variables: Vec<(String, String)>,
 }
@@ -54,8 +54,9 @@ impl Cargo {
                 "--config=profile.tested.package.{package}.opt-level=0"
             ));
         }
-        if self.lints && profile == "tested" {
-            cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+        if self.lints {
+            let wrapper = workspace().join("xtask/src/linting-rustc.sh");
+            cargo.env("RUSTC_WORKSPACE_WRAPPER", wrapper);
             cargo.env("CLIPPY_ARGS", "-Dwarnings");
         }
         cargo.envs(self.variables.clone());
@@ -86,9 +87,9 @@ impl Cargo {
         side_by_side(|| self.programs(&PROGRAMS), suites)
     }
 
-    /// The agent and every suite.
+    /// Every program but those to record, and every suite.
     pub fn all_suites(&self) -> Result<Vec<Suite>> {
-        let targets = ["--bin=awaitscope", "--tests", "--test=machine"];
+        let targets = ["--bins", "--tests", "--test=machine"];
         suites_of(self.tested("build").args(targets))
     }
 

@@ -12,18 +12,24 @@ pub fn run_all() -> Result<()> {
     setup::rust_linters()?;
     let foreign = vm::foreign_cargo()?;
     all_but_rust()?;
-    step("Linting Rust", rust)?;
+    step("Linting Rust", || {
+        formatting()?;
+        clippy(&Cargo::default(), "--workspace --all-targets", "")?;
+        sdk_variants()
+    })?;
     // Without tests, so the agent also has to do without the features that they turn on.
     step("Linting Rust for the other architecture", || {
         clippy(&foreign, "--package awaitscope --package awaitscope-c", "")
     })
 }
 
-/// For the host's architecture. It installs nothing.
-pub fn rust() -> Result<()> {
-    run(&mut line("cargo fmt --all --check"))?;
+pub fn formatting() -> Result<()> {
+    run(&mut line("cargo fmt --all --check"))
+}
+
+/// The SDK without tokio, and as it is off Linux.
+pub fn sdk_variants() -> Result<()> {
     let host = Cargo::default();
-    clippy(&host, "--workspace --all-targets", "")?;
     clippy(&host, "--package awaitscope-sdk --no-default-features", "")?;
     let portable = "--package awaitscope-sdk --features c --no-deps";
     clippy(&host, portable, "--cfg awaitscope_portable")

@@ -13,21 +13,25 @@ const BUSY: [&str; 2] = ["dotnet", "symbolizer/elf"];
 
 pub fn all(host_alone: bool) -> Result<()> {
     let guests = (!host_alone).then(vm::Options::quick);
-    if host_alone {
-        step("Installing what is missing", || install(None))?;
-    } else {
-        step("Installing what is missing, and linting Rust", || {
-            setup::packages(&setup::TEST_BUILDERS)?;
-            setup::rust_linters()?;
-            // The build for the guests lints the other architecture.
-            side_by_side(lint::rust, || install(guests.as_ref()))
-        })?;
-        lint::all_but_rust()?;
+    let cargo = Cargo {
+        lints: !host_alone,
+        ..Cargo::default()
+    };
+    setup::packages(&setup::TEST_BUILDERS)?;
+    if cargo.lints {
+        setup::rust_linters()?;
+        lint::formatting()?;
     }
-    let cargo = Cargo::default();
-    let mut suites = step("Building the agent, the tests and their programs", || {
-        cargo.with_programs(|| cargo.all_suites())
+    let mut suites = step("Installing what is missing, and building", || {
+        side_by_side(
+            || install(guests.as_ref()),
+            || cargo.with_programs(|| cargo.all_suites()),
+        )
     })?;
+    // The builds lint all other Rust, that for the guests on the other architecture.
+    if cargo.lints {
+        side_by_side(lint::sdk_variants, lint::all_but_rust)?;
+    }
     suites.retain(|suite| suite.name != "machine");
     suites.sort_by_key(|suite| !BUSY.iter().any(|busy| suite.name.starts_with(busy)));
     let suites = suites.into_iter().map(on_host).collect::<Result<_>>()?;

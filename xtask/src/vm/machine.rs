@@ -92,6 +92,7 @@ pub static MACHINES: [Machine; 4] = [
             "debug_build",
             "chains",
             "tasks",
+            "waits",
             "processes",
             "jit",
             "doctor",

@@ -12,11 +12,14 @@ use clap::builder::PossibleValuesParser;
 use self::debian::Debian;
 use self::guest::Built;
 use self::machine::{AMD64, ARM64, Architecture, MACHINES, Machine};
-use crate::build::Cargo;
-use crate::jobs::{self, Job};
+use crate::build::{Cargo, PROGRAMS};
+use crate::jobs::{self, Job, side_by_side};
 use crate::setup::{self, Need};
 use crate::shell::{command, line, run, target};
 use crate::timing::step;
+
+/// No quick suite records the others.
+const QUICK_PROGRAMS: [&str; 2] = ["awaitscope-c", "awaitscope-example"];
 
 /// The default is every machine, with its own suites.
 #[derive(clap::Args, Default)]
@@ -145,16 +148,17 @@ impl Options {
 
 fn build(architecture: &'static Architecture, suites: &[&str], quick: bool) -> Result<Built> {
     let mut cargo = cross::cargo(architecture)?;
+    cargo.lints = quick;
+    let mut packages = &PROGRAMS[..];
     if quick && architecture.is_foreign() {
-        cargo.lints = true;
+        packages = &QUICK_PROGRAMS;
         // It takes half of the time of building the programs.
         (cargo.variables).push(("CARGO_PROFILE_SERVICE_LTO".into(), "off".into()));
     }
-    let suites = cargo.with_programs(|| cargo.suites(suites))?;
+    let suites = side_by_side(|| cargo.programs(packages), || cargo.suites(suites))?;
     let service = cargo.folder("service")?;
-    let mut programs = ["shop", "shop-load", "scenes", "layers"]
-        .map(|name| service.join(name))
-        .to_vec();
+    let names = ["shop", "shop-load", "scenes", "layers"].map(|name| service.join(name));
+    let mut programs = Vec::from_iter(names.into_iter().filter(|path| path.exists()));
     programs.push(cargo.folder("tested")?.join("awaitscope"));
 
     let fixtures = target()?.join(format!("vm/fixtures-{}", architecture.debian));
