@@ -56,7 +56,7 @@ mod frames {
         #[frame]
         async fn rename(mut self, name: char) {
             yield_now().await;
-            self.1 = name;
+            self.1.clone_from(&name);
         }
     }
 
