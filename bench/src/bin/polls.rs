@@ -5,7 +5,7 @@ use awaitscope_sdk::frame;
 use tokio::task::{JoinHandle, yield_now};
 
 const TASKS: u32 = 100;
-const POLLS: u32 = 20_000;
+const POLLS: u32 = 10_000;
 
 async fn plain() {
     for _ in 0..POLLS {

@@ -33,7 +33,7 @@ impl ChainedTask {
             spot: 0,
         };
         let claimed = Thread::with(|thread| Table::of(thread)?.claim(identity));
-        Self(claimed.map_or(TaskId::NONE, |(id, _)| id))
+        Self(claimed.map_or(TaskId::NONE, |held| held.id))
     }
 
     /// A wait that is cut short stands under the spawner alone: its frames may be gone.

@@ -13,20 +13,21 @@ use awaitscope_protocol::{Control, Ring};
 use crate::platform;
 use crate::thread::LEASE;
 
-const READINGS_PER_BEAT: u32 = 512;
-/// Time stands still only while beats come faster than this.
-pub const LONGEST_STANDSTILL: u64 = 4_000_000;
-/// The agent may stall, so the clock is looked at after this many all the same.
-const SKIPS: u32 = 1024;
+const READINGS_PER_PERIOD: u32 = 256;
+/// A period ends at a heartbeat, or else when the thread finds it this old.
+pub const LONGEST_PERIOD: u64 = 4_000_000;
+/// The agent may stall, so the clock is looked at after this many all the same. It is prime, so that
+/// the look does not always meet the same step of a poll.
+const SKIPS: u32 = 1021;
 
 pub struct Clock {
     last: Cell<u64>,
     skips: Cell<u32>,
+    readings: Cell<u32>,
     beat: Cell<u64>,
     /// When this thread first saw `beat`.
     beat_seen: Cell<u64>,
-    beats_are_fast: Cell<bool>,
-    readings: Cell<u32>,
+    period_began: Cell<u64>,
 }
 
 impl Clock {
@@ -34,21 +35,28 @@ impl Clock {
         Self {
             last: Cell::new(0),
             skips: Cell::new(0),
+            readings: Cell::new(0),
             beat: Cell::new(0),
             beat_seen: Cell::new(0),
-            beats_are_fast: Cell::new(false),
-            readings: Cell::new(0),
+            period_began: Cell::new(0),
         }
     }
 
     /// Even, which leaves a bit for a flag.
     #[inline(always)]
     pub fn now(&self, ring: Ring<'_>) -> u64 {
-        if self.stands_still() && ring.header().heartbeat.load(Relaxed) == self.beat.get() {
-            self.skips.set(self.skips.get() - 1);
-            return self.last.get();
-        }
-        self.read(ring)
+        self.still(ring)
+            .unwrap_or_else(|| self.read().unwrap_or(self.last.get()))
+    }
+
+    /// The time, if it stands still.
+    #[inline(always)]
+    pub fn still(&self, ring: Ring<'_>) -> Option<u64> {
+        let skips = self.skips.get().checked_sub(1)?;
+        (ring.header().heartbeat.load(Relaxed) == self.beat.get()).then(|| {
+            self.skips.set(skips);
+            self.last.get()
+        })
     }
 
     /// The time last given.
@@ -56,49 +64,41 @@ impl Clock {
         self.last.get()
     }
 
-    /// Whether the last time given may be up to [`LONGEST_STANDSTILL`] early.
+    /// Whether the time last given may be up to [`LONGEST_PERIOD`] early.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.readings.get() >= READINGS_PER_BEAT && self.beats_are_fast.get()
-    }
-
-    #[inline(always)]
-    fn stands_still(&self) -> bool {
-        self.skips.get() > 0
+        self.readings.get() == READINGS_PER_PERIOD
     }
 
     #[inline(never)]
-    fn read(&self, ring: Ring<'_>) -> u64 {
+    fn read(&self) -> Option<u64> {
+        let ring = platform::ring()?;
         let Header {
             heartbeat,
             hurry,
             control,
             ..
         } = ring.header();
-        let (beat, now) = (
-            heartbeat.load(Relaxed),
-            platform::monotonic_nanoseconds() & !1,
-        );
-        let mut age = now.saturating_sub(self.beat_seen.get());
-        if self.beat.replace(beat) != beat {
-            self.beats_are_fast.set(age < LONGEST_STANDSTILL);
+        let beat = heartbeat.load(Relaxed);
+        let now = platform::monotonic_nanoseconds() & !1;
+        let is_new = self.beat.replace(beat) != beat;
+        if is_new {
             self.beat_seen.set(now);
-            self.readings.set(0);
-            age = 0;
-        } else if age > LEASE.as_nanos() as u64 {
+        } else if now.saturating_sub(self.beat_seen.get()) > LEASE.as_nanos() as u64 {
             ring.end_lease(Control(control.load(Relaxed)));
         }
-        let is_recent = age < LONGEST_STANDSTILL;
-        self.beats_are_fast
-            .set(self.beats_are_fast.get() && is_recent);
+        if is_new || now.saturating_sub(self.period_began.get()) >= LONGEST_PERIOD {
+            self.period_began.set(now);
+            self.readings.set(0);
+        }
         if !self.is_behind() {
             self.last.set(now);
-        }
-        self.readings.set(self.readings.get().saturating_add(1));
-        if self.readings.get() == READINGS_PER_BEAT && is_recent {
-            hurry.fetch_add(1, Relaxed);
+            self.readings.set(self.readings.get() + 1);
+            if self.is_behind() {
+                hurry.fetch_add(1, Relaxed);
+            }
         }
         self.skips.set(if self.is_behind() { SKIPS } else { 0 });
-        self.last.get()
+        Some(self.last.get())
     }
 }

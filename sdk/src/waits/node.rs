@@ -8,9 +8,10 @@ use std::task::{Context, Poll, Waker};
 use awaitscope_protocol::tasks::{Slot, state};
 use awaitscope_protocol::{ChainId, Record, Spot, TaskId};
 
+use super::clock::LONGEST_PERIOD;
 use super::label::AwaitSite;
 use super::relay::{Lent, Relay};
-use super::timing::{Identity, Table};
+use super::timing::{Held, Identity, Table};
 use crate::thread::Thread;
 
 /// What a future is.
@@ -26,7 +27,7 @@ pub enum Kind {
 
 #[derive(Debug, Default)]
 pub struct Node {
-    id: Cell<TaskId>,
+    held: Cell<Held>,
     /// Until it has a slot: the task that made it.
     spawner: TaskId,
     relay: Option<Arc<Relay>>,
@@ -40,7 +41,7 @@ impl std::panic::RefUnwindSafe for Node {}
 pub struct Active<'a> {
     outer: *const Active<'static>,
     thread: &'a Thread,
-    id: &'a Cell<TaskId>,
+    held: &'a Cell<Held>,
     task: TaskId,
     kind: Kind,
     /// Where a frame has suspended in this poll, and on what type.
@@ -53,7 +54,7 @@ impl Node {
     /// For a future that the running task, if there is one, has just made.
     pub fn new() -> Self {
         Self {
-            id: Cell::default(),
+            held: Cell::default(),
             spawner: Thread::with(|thread| Active::of(thread).map_or(TaskId::NONE, |it| it.task)),
             relay: None,
         }
@@ -67,7 +68,7 @@ impl Node {
             let kind = Kind::Traced(origin, function);
             claim(
                 Table::of(thread)?,
-                &node.id,
+                &node.held,
                 kind,
                 state::QUEUED,
                 node.spawner,
@@ -91,19 +92,20 @@ impl Node {
                 let outer = Active::of(thread).filter(|_| !matches!(kind, Kind::Spawned(..)));
                 let (task, doubt) = match outer {
                     Some(outer) => {
-                        settle(thread, self.id.get());
+                        resume_branch(thread, self.held.get(), outer.held.get());
                         (outer.task, None)
                     }
                     None => {
-                        let doubt = resume_task(thread, &self.id, kind, self.spawner);
-                        (self.id.get(), doubt)
+                        let doubt = resume_task(thread, &self.held, kind, self.spawner);
+                        (self.held.get().id, doubt)
                     }
                 };
-                let relayed = doubt.map(|_| Relay::waker(&mut self.relay, task, cx.waker()));
+                let relayed =
+                    doubt.map(|_| Relay::waker(&mut self.relay, self.held.get(), cx.waker()));
                 let active = Active {
                     outer: thread.waits.active.get(),
                     thread,
-                    id: &self.id,
+                    held: &self.held,
                     task,
                     kind,
                     site: Cell::new(None),
@@ -113,9 +115,9 @@ impl Node {
                 let waker = relayed.as_ref().map_or(cx.waker(), Lent::get);
                 let (mark, result) = (mark_of(waker), poll(&mut Context::from_waker(waker)));
                 match outer {
-                    Some(outer) if result.is_pending() => active.suspend_branch(outer),
+                    Some(outer) if result.is_pending() => active.suspend_branch(kind, outer),
                     Some(_) => {}
-                    None => active.suspend_task(mark, doubt.unwrap_or(0)),
+                    None => active.suspend_task(kind, mark, doubt.unwrap_or(0)),
                 }
                 drop(active);
                 // It holds the task's own waker, which another executor may count on being dropped.
@@ -138,12 +140,12 @@ impl Node {
             #[inline(always)]
             |thread| {
                 let kind = Kind::Traced(origin, 0);
-                resume_task(thread, &self.id, kind, self.spawner);
+                resume_task(thread, &self.held, kind, self.spawner);
                 let active = Active {
                     outer: thread.waits.active.get(),
                     thread,
-                    id: &self.id,
-                    task: self.id.get(),
+                    held: &self.held,
+                    task: self.held.get().id,
                     kind,
                     site: Cell::new(None),
                     macro_site: &Cell::new(None),
@@ -160,16 +162,16 @@ impl Node {
     /// Ends its wait without a poll. Call this before its branches are dropped.
     #[inline]
     pub fn cancel(&mut self) {
-        if self.id.get() != TaskId::NONE {
-            Thread::with(|thread| settle(thread, self.id.get()));
+        if self.held.get().id != TaskId::NONE {
+            Thread::with(|thread| settle(thread, self.held.get()));
         }
     }
 
     #[inline]
     fn release(&mut self, thread: &Thread) {
-        if self.id.get() != TaskId::NONE {
+        if self.held.get().id != TaskId::NONE {
             self.relay = None;
-            release(thread, self.id.take());
+            release(thread, self.held.take());
         }
     }
 }
@@ -188,21 +190,21 @@ fn mark_of(waker: &Waker) -> u64 {
 }
 
 #[inline(never)]
-fn release(thread: &Thread, id: TaskId) -> Option<()> {
+fn release(thread: &Thread, held: Held) -> Option<()> {
     let table = Table::of(thread)?;
-    table.release(id, table.slot(id)?);
+    table.release(held.id, table.own(held)?);
     Some(())
 }
 
 #[inline(never)]
 fn claim(
     table: Table<'_>,
-    id: &Cell<TaskId>,
+    held: &Cell<Held>,
     kind: Kind,
     state: u64,
     parent: TaskId,
 ) -> Option<&'static Slot> {
-    release(table.thread, id.take());
+    release(table.thread, held.take());
     let (origin, spot) = match kind {
         Kind::Spawned(origin, function, _) | Kind::Traced(origin, function) => (
             u64::from(origin.0) | Slot::OWN_ORIGIN,
@@ -210,46 +212,94 @@ fn claim(
         ),
         Kind::Frame(entry, function) => (0, Spot::Label(entry.label(table.ring, function, ""))),
     };
-    let (new, slot) = table.claim(Identity {
+    held.set(table.claim(Identity {
         state,
         parent,
         origin,
         spot: spot.to_word(),
-    })?;
-    id.set(new);
-    Some(slot)
+    })?);
+    table.own(held.get())
 }
 
 /// Spends the time that is due to a task or a branch.
-#[inline]
-fn settle(thread: &Thread, id: TaskId) -> Option<()> {
-    let table = Table::of(thread).filter(|_| id != TaskId::NONE)?;
-    let (timing, slot) = (table.timing()?, table.slot(id)?);
+#[inline(never)]
+fn settle(thread: &Thread, held: Held) -> Option<()> {
+    let table = Table::of(thread)?;
+    let (timing, slot) = (table.timing()?, table.own(held)?);
     let time = match slot.state.load(Relaxed) {
         state::BRANCH => timing.take_share(slot, table.slot(TaskId(slot.parent.load(Relaxed)))?),
-        was => timing.resume(id, slot, was),
+        was => timing.resume(held.id, slot, was),
     };
-    timing.spend(id, slot, time);
+    timing.spend(held.id, slot, time);
     Some(())
 }
 
-/// If waits are timed, returns how far the clock may be behind.
-#[inline]
-fn resume_task(thread: &Thread, id: &Cell<TaskId>, kind: Kind, spawner: TaskId) -> Option<u64> {
+#[inline(always)]
+fn resume_branch(thread: &Thread, held: Held, outer: Held) -> Option<()> {
     let table = Table::of(thread)?;
-    let own = table.slot(id.get());
+    table.timing()?;
+    let slot = table.own(held)?;
+    let has_its_share = |parent: &Slot| parent.given.get() == slot.taken.get();
+    if is_branch_of(slot, outer) && table.own(outer).is_some_and(has_its_share) {
+        return None;
+    }
+    settle(thread, held)
+}
+
+#[inline(always)]
+fn is_branch_of(slot: &Slot, parent: Held) -> bool {
+    slot.state.load(Relaxed) == state::BRANCH && slot.parent.load(Relaxed) == parent.id.0
+}
+
+/// If waits are timed, returns how far the clock may be behind.
+#[inline(always)]
+fn resume_task(thread: &Thread, held: &Cell<Held>, kind: Kind, spawner: TaskId) -> Option<u64> {
+    let table = Table::of(thread)?;
+    let is_suspended = |slot: &&Slot| slot.state.load(Relaxed) == state::SUSPENDED;
+    if let Some(slot) = table.own(held.get()).filter(is_suspended) {
+        let timing = table.timing();
+        if timing.is_none_or(|timing| timing.is_instant(slot)) {
+            slot.state.store(state::RUNNING, Relaxed);
+            timing?.take_wake(slot);
+            return Some(LONGEST_PERIOD);
+        }
+    }
+    resume_and_record(thread, held, kind, spawner)
+}
+
+#[inline(never)]
+fn resume_and_record(
+    thread: &Thread,
+    held: &Cell<Held>,
+    kind: Kind,
+    spawner: TaskId,
+) -> Option<u64> {
+    let table = Table::of(thread)?;
+    let own = table.own(held.get());
     let slot = match own.filter(|slot| slot.state.load(Relaxed) != state::BRANCH) {
         Some(slot) => slot,
-        None => claim(table, id, kind, state::RUNNING, spawner)?,
+        None => claim(table, held, kind, state::RUNNING, spawner)?,
     };
     let was = slot.state.load(Relaxed);
     slot.state.store(state::RUNNING, Relaxed);
     if let (state::QUEUED, Kind::Spawned(.., end)) = (was, kind) {
         slot.end.store(end, Relaxed);
     }
-    let timing = table.timing()?;
-    timing.spend(id.get(), slot, timing.resume(id.get(), slot, was));
+    let (timing, id) = (table.timing()?, held.get().id);
+    timing.spend(id, slot, timing.resume(id, slot, was));
     Some(timing.doubt())
+}
+
+/// Times the poll that ends, and records it if it was long.
+#[inline(never)]
+fn time_poll(thread: &Thread, task: TaskId, slot: &Slot, doubt: u64) -> Option<()> {
+    let timing = Table::of(thread)?.timing()?;
+    let length = timing.suspend(slot, doubt)?;
+    timing.record_at(
+        |stack| timing.ancestry(task, slot, stack),
+        |it| Record::Polled(it, length),
+    );
+    Some(())
 }
 
 impl Active<'_> {
@@ -282,8 +332,8 @@ impl Active<'_> {
     }
 
     #[inline(always)]
-    fn note_spot(&self, table: Table<'_>, slot: &Slot) {
-        if let Kind::Frame(entry, function) = self.kind {
+    fn note_spot(&self, kind: Kind, table: Table<'_>, slot: &Slot) {
+        if let Kind::Frame(entry, function) = kind {
             let elsewhere = (self.macro_site.get().unwrap_or(entry), "");
             let (site, awaited) = self.site.get().unwrap_or(elsewhere);
             let label = site.label(table.ring, function, awaited);
@@ -291,54 +341,54 @@ impl Active<'_> {
         }
     }
 
-    /// Also ends a task's last poll.
-    #[inline]
-    fn suspend_task(&self, waker: u64, doubt: u64) {
+    /// Also ends a task's last poll. `kind` is its own, as the compiler knows it.
+    #[inline(always)]
+    fn suspend_task(&self, kind: Kind, waker: u64, doubt: u64) {
         let Some(table) = Table::of(self.thread) else {
             return;
         };
-        let Some(slot) = table.slot(self.task) else {
+        let Some(slot) = table.own(self.held.get()) else {
             return;
         };
-        if let Some(timing) = table.timing()
-            && let Some(length) = timing.suspend(slot, doubt)
+        if table
+            .timing()
+            .is_some_and(|timing| !timing.is_instant(slot))
         {
-            let task = self.task;
-            timing.record_at(
-                |stack| timing.ancestry(task, slot, stack),
-                |it| Record::Polled(it, length),
-            );
+            time_poll(self.thread, self.task, slot, doubt);
         }
-        self.note_spot(table, slot);
+        self.note_spot(kind, table, slot);
         slot.waker.store(waker, Relaxed);
         slot.state.store(state::SUSPENDED, Relaxed);
     }
 
-    #[inline]
-    fn suspend_branch(&self, outer: &Active<'_>) {
+    #[inline(always)]
+    fn suspend_branch(&self, kind: Kind, outer: &Active<'_>) {
         let Some(table) = Table::of(self.thread) else {
             return;
         };
         if let Some(slot) = self.slot_under(table, outer) {
-            self.note_spot(table, slot);
+            self.note_spot(kind, table, slot);
         }
     }
 
     /// A branch takes a slot only once it suspends, and a new one if it has moved to another parent.
     #[inline(always)]
     fn slot_under(&self, table: Table<'_>, outer: &Active<'_>) -> Option<&'static Slot> {
-        let is_in_place = |slot: &&Slot| {
-            let parent = TaskId(slot.parent.load(Relaxed));
-            slot.state.load(Relaxed) == state::BRANCH && parent == outer.id.get()
-        };
-        let own = table.slot(self.id.get()).filter(is_in_place);
-        own.or_else(|| self.attach(table, outer))
+        let own = table.own(self.held.get());
+        (own.filter(|slot| is_branch_of(slot, outer.held.get()))).or_else(|| self.attach(outer))
     }
 
     #[inline(never)]
-    fn attach(&self, table: Table<'_>, outer: &Active<'_>) -> Option<&'static Slot> {
+    fn attach(&self, outer: &Active<'_>) -> Option<&'static Slot> {
+        let table = Table::of(self.thread)?;
         let parent = outer.own_slot(table)?;
-        let slot = claim(table, self.id, self.kind, state::BRANCH, outer.id.get())?;
+        let slot = claim(
+            table,
+            self.held,
+            self.kind,
+            state::BRANCH,
+            outer.held.get().id,
+        )?;
         parent.branches.fetch_add(1, Relaxed);
         if let Some(timing) = table.timing() {
             // What was given before is not for it.
@@ -348,7 +398,7 @@ impl Active<'_> {
     }
 
     fn own_slot(&self, table: Table<'_>) -> Option<&'static Slot> {
-        if self.id.get() == self.task {
+        if self.held.get().id == self.task {
             return table.slot(self.task);
         }
         // SAFETY: as in `of`.

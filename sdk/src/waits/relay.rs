@@ -4,23 +4,21 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use awaitscope_protocol::TaskId;
-
-use super::timing::note_wake;
+use super::timing::{Held, note_wake_of};
 
 #[derive(Debug)]
 pub struct Relay {
-    task: TaskId,
+    task: Held,
     executor: Waker,
 }
 
 impl Relay {
     /// The waker to give to `task`. `kept` saves making one for each poll.
     #[inline(always)]
-    pub fn waker<'a>(kept: &'a mut Option<Arc<Self>>, task: TaskId, executor: &Waker) -> Lent<'a> {
+    pub fn waker<'a>(kept: &'a mut Option<Arc<Self>>, task: Held, executor: &Waker) -> Lent<'a> {
         let relay = match kept {
-            Some(relay) if relay.task == task && relay.executor.will_wake(executor) => relay,
-            _ => kept.insert(Self::new(task, executor)),
+            Some(relay) if relay.task.id == task.id && relay.executor.will_wake(executor) => relay,
+            _ => Self::renew(kept, task, executor),
         };
         // SAFETY: this copy of the `Arc` is never dropped, and `Lent` does not outlive the original.
         let copy = unsafe { Arc::from_raw(Arc::as_ptr(relay)) };
@@ -28,9 +26,13 @@ impl Relay {
     }
 
     #[cold]
-    fn new(task: TaskId, executor: &Waker) -> Arc<Self> {
+    fn renew<'a>(
+        kept: &'a mut Option<Arc<Self>>,
+        task: Held,
+        executor: &Waker,
+    ) -> &'a mut Arc<Self> {
         let executor = executor.clone();
-        Arc::new(Self { task, executor })
+        kept.insert(Arc::new(Self { task, executor }))
     }
 }
 
@@ -46,12 +48,12 @@ impl Lent<'_> {
 
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
-        note_wake(self.task, false);
+        note_wake_of(self.task, false);
         self.executor.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        note_wake(self.task, true);
+        note_wake_of(self.task, true);
         self.executor.wake_by_ref();
     }
 }

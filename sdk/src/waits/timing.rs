@@ -9,7 +9,7 @@ use awaitscope_protocol::{
     TaskId,
 };
 
-use super::clock::LONGEST_STANDSTILL;
+use super::clock::LONGEST_PERIOD;
 use crate::platform;
 use crate::thread::Thread;
 
@@ -28,6 +28,13 @@ pub struct Identity {
     pub parent: TaskId,
     pub origin: u64,
     pub spot: u64,
+}
+
+/// A slot and the id under which it was taken, which saves each poll the search for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    pub id: TaskId,
+    slot: Option<&'static Slot>,
 }
 
 /// A thread in a process that has a ring.
@@ -71,6 +78,12 @@ impl<'a> Table<'a> {
         self.ring.tasks().get(id)
     }
 
+    /// The child of a `fork` has an empty table at the same address, so there it finds none.
+    #[inline(always)]
+    pub fn own(self, held: Held) -> Option<&'static Slot> {
+        held.slot.filter(|slot| slot.id.load(Relaxed) == held.id.0)
+    }
+
     #[inline(always)]
     pub fn timing(self) -> Option<Timing<'a>> {
         let header = self.ring.header();
@@ -81,7 +94,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn claim(self, identity: Identity) -> Option<(TaskId, &'static Slot)> {
+    pub fn claim(self, identity: Identity) -> Option<Held> {
         self.thread.enrol();
         let (id, slot) = self.thread.waits.free_slots.take(self.ring)?;
         let is_task = identity.state != state::BRANCH;
@@ -103,7 +116,10 @@ impl<'a> Table<'a> {
         }
         slot.set_born(now);
         slot.id.store(id.0, Release);
-        Some((id, slot))
+        Some(Held {
+            id,
+            slot: Some(slot),
+        })
     }
 
     pub fn release(self, id: TaskId, slot: &Slot) {
@@ -126,13 +142,26 @@ impl Timing<'_> {
         self.table.thread.waits.clock.now(self.table.ring)
     }
 
+    /// Whether no time has passed since the slot last changed, so that there is nothing to record.
+    #[inline(always)]
+    pub fn is_instant(self, slot: &Slot) -> bool {
+        let now = self.table.thread.waits.clock.still(self.table.ring);
+        now.is_some_and(|now| now <= slot.since.load(Relaxed))
+    }
+
+    /// What a resume does besides its sums. Returns the time of the wake-up.
+    #[inline(always)]
+    pub fn take_wake(self, slot: &Slot) -> u64 {
+        self.table.thread.waits.last_end.set((TaskId::NONE, 0));
+        let woken = slot.woken.load(Relaxed);
+        slot.woken.store(0, Relaxed);
+        woken
+    }
+
     /// Ends the wait of a task that was in state `was`. Returns the time that is still to be spent.
     #[inline(always)]
     pub fn resume(self, id: TaskId, slot: &Slot, was: u64) -> OffTime {
-        self.table.thread.waits.last_end.set((TaskId::NONE, 0));
-        let (since, now) = (slot.since.load(Relaxed), self.now());
-        let woken = slot.woken.load(Relaxed);
-        slot.woken.store(0, Relaxed);
+        let (since, woken, now) = (slot.since.load(Relaxed), self.take_wake(slot), self.now());
         if now <= since {
             return OffTime::default();
         }
@@ -167,7 +196,7 @@ impl Timing<'_> {
     /// What to give to [`suspend`](Self::suspend) after a resume.
     #[inline(always)]
     pub fn doubt(self) -> u64 {
-        u64::from(self.table.thread.waits.clock.is_behind()) * LONGEST_STANDSTILL
+        u64::from(self.table.thread.waits.clock.is_behind()) * LONGEST_PERIOD
     }
 
     /// Ends a poll. Returns its length, if that is worth a record.
@@ -299,11 +328,11 @@ impl Timing<'_> {
 }
 
 /// Notes the first wake-up of a task that waits.
-#[inline]
-pub fn note_wake(task: TaskId, by_reference: bool) {
+#[inline(always)]
+pub fn note_wake_of(task: Held, by_reference: bool) {
     Thread::with(|thread| {
         let table = Table::of(thread)?;
-        let (timing, slot) = (table.timing()?, table.slot(task)?);
+        let (timing, slot) = (table.timing()?, table.own(task)?);
         if slot.woken.load(Relaxed) < timing.began {
             let (now, (spawner, ended)) = (timing.now(), thread.waits.last_end.get());
             let soon = if by_reference {
@@ -311,11 +340,17 @@ pub fn note_wake(task: TaskId, by_reference: bool) {
             } else {
                 WOKEN_BY_VALUE
             };
-            let by_child = spawner == task && now.saturating_sub(ended) < soon;
+            let by_child = spawner == task.id && now.saturating_sub(ended) < soon;
             slot.woken.store(now | u64::from(by_child), Relaxed);
         }
         Some(())
     });
+}
+
+#[cfg(feature = "c")]
+pub fn note_wake(id: TaskId, by_reference: bool) {
+    let slot = Thread::with(|thread| Table::of(thread)?.slot(id));
+    note_wake_of(Held { id, slot }, by_reference);
 }
 
 #[cfg(feature = "c")]
