@@ -4,7 +4,9 @@ use std::fmt;
 
 use crate::record::{CUT_BIT, tag};
 use crate::varint::{take, take_byte, take_u32};
-use crate::{Callstack, ChainId, Keywords, OffTime, Record, Resume, Stretch, TRAMPOLINES, TaskId};
+use crate::{
+    Callstack, ChainId, Keywords, OffTime, Record, Resume, Stretch, TRAMPOLINES, Taker, TaskId,
+};
 
 /// The bytes are not a record. Nothing after them can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +120,18 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
             let (waiting, runnable) = (take(bytes)?, take(bytes)?);
             Record::Waited(stretch(payload)?, OffTime { waiting, runnable })
         }
+        tag::SHARED => {
+            let (waiting, runnable, branch) = (take(bytes)?, take(bytes)?, TaskId(take(bytes)?));
+            let (since, suspended, by_child) = (take(bytes)?, take(bytes)?, take(bytes)? != 0);
+            let stretch = stretch(payload)?;
+            let taker = Taker {
+                branch,
+                since: stretch.end.wrapping_sub(since),
+                suspended: stretch.end.wrapping_sub(suspended),
+                by_child,
+            };
+            Record::Shared(stretch, OffTime { waiting, runnable }, taker)
+        }
         tag::POLLED => {
             let time = take(bytes)?;
             Record::Polled(stretch(payload)?, time)
@@ -132,6 +146,7 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
             Record::Ended {
                 task,
                 spawner,
+                branch: TaskId(take(bytes)?),
                 from,
                 to,
             }

@@ -57,6 +57,17 @@ impl Record<'_> {
             Self::Waited(stretch, time) => {
                 encode_stretch(sink, tag::WAITED, &[time.waiting, time.runnable], &stretch);
             }
+            Self::Shared(stretch, time, taker) => {
+                let head = [
+                    time.waiting,
+                    time.runnable,
+                    taker.branch.0,
+                    stretch.end.wrapping_sub(taker.since),
+                    stretch.end.wrapping_sub(taker.suspended),
+                    taker.by_child.into(),
+                ];
+                encode_stretch(sink, tag::SHARED, &head, &stretch);
+            }
             Self::Polled(stretch, time) => encode_stretch(sink, tag::POLLED, &[time], &stretch),
             Self::AwaitedChild { task, from, to } => {
                 numbers(
@@ -68,13 +79,14 @@ impl Record<'_> {
             Self::Ended {
                 task,
                 spawner,
+                branch,
                 from,
                 to,
             } => {
                 numbers(
                     sink,
                     tag::ENDED,
-                    [task.0, spawner.0, to, to.wrapping_sub(from)],
+                    [task.0, spawner.0, to, to.wrapping_sub(from), branch.0],
                 );
             }
         }

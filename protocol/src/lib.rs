@@ -46,7 +46,7 @@ pub use decode::{Malformed, Records};
 pub use encode::Sink;
 pub use lane::{Batch, Lane, LaneCorrupt, LaneReader, LaneWriter};
 pub use layout::{Geometry, HeaderError, TrampolineTable};
-pub use record::{Record, Resume, Stretch};
+pub use record::{Record, Resume, Stretch, Taker};
 pub use ring::{HeapRing, Ring};
 pub use tasks::{OffTime, Spot, TaskId};
 

@@ -32,6 +32,19 @@ pub struct Stretch<'a> {
     pub callstack: Callstack<'a>,
 }
 
+/// The branch that has taken a share of its task's waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Taker {
+    /// The branch.
+    pub branch: TaskId,
+    /// When it last took one, or first suspended.
+    pub since: u64,
+    /// When the last of those waits began.
+    pub suspended: u64,
+    /// The end of a task that its task had spawned has ended that wait.
+    pub by_child: bool,
+}
+
 /// One record of a lane. A context is a task or a chain of continuations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
@@ -86,11 +99,14 @@ pub enum Record<'a> {
         /// How often: one unwind can pass many times.
         times: u32,
     },
-    /// A task's wait, or a branch's share of it, is over.
+    /// The wait of a task without branches is over.
     Waited(Stretch<'a>, OffTime),
+    /// A branch has taken its share of one or more waits.
+    Shared(Stretch<'a>, OffTime, Taker),
     /// A task has kept its thread for this many nanoseconds.
     Polled(Stretch<'a>, u64),
-    /// The end of a task that `task` had spawned has woken it. No other record has this wait.
+    /// The end of a task that `task` had spawned has woken it, and it has no branches. No other
+    /// record has this wait.
     AwaitedChild {
         /// The spawner.
         task: TaskId,
@@ -103,8 +119,10 @@ pub enum Record<'a> {
     Ended {
         /// The task.
         task: TaskId,
-        /// The task that spawned it, or none.
+        /// The task that spawned it, which may have ended; or none.
         spawner: TaskId,
+        /// The branch of that task that did so, or none.
+        branch: TaskId,
         /// When it was spawned, or 0 if that was before the lease.
         from: u64,
         /// When it ended.
@@ -135,6 +153,7 @@ pub(crate) mod tag {
     pub const SUSPEND_CALLSTACK: u8 = LONG | 3;
     pub const WAITED: u8 = LONG | 4;
     pub const POLLED: u8 = LONG | 5;
+    pub const SHARED: u8 = LONG | 6;
 
     /// How many bytes the length of a record with this tag takes.
     pub const fn length_width(tag: u8) -> usize {

@@ -178,7 +178,7 @@ pub struct Slot {
     pub id: AtomicU64,
     /// One of [`state`].
     pub state: AtomicU64,
-    /// When the task was queued, or last resumed or suspended.
+    /// When the task was queued, or last resumed or suspended; or when a branch last took a share.
     pub since: AtomicU64,
     /// Its first wake-up after its last resume, or 0. The lowest bit says that the end of a task
     /// that it had spawned was the cause.
@@ -221,10 +221,17 @@ impl Slot {
         self.taken.get().waiting
     }
 
-    /// Sets that.
+    /// The branch of its spawner that spawned a task, or none.
     #[inline]
-    pub fn set_born(&self, time: u64) {
+    pub fn spawning_branch(&self) -> TaskId {
+        TaskId(self.taken.get().runnable)
+    }
+
+    /// Sets both.
+    #[inline]
+    pub fn set_born(&self, time: u64, branch: TaskId) {
         self.taken.0[0].store(time, Relaxed);
+        self.taken.0[1].store(branch.0, Relaxed);
     }
 
     /// What it has given to each branch under the lease that `began` then.

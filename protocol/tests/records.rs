@@ -107,9 +107,14 @@ proptest! {
         let stretch = Stretch { task, end: large, origin: ChainId(small), cut, callstack };
         let records = [
             Record::Waited(stretch, OffTime { waiting: large, runnable: small.into() }),
+            Record::Shared(
+                stretch,
+                OffTime { waiting: small.into(), runnable: large },
+                awaitscope_protocol::Taker { branch: task, since: large / 3, suspended: small.into(), by_child: cut },
+            ),
             Record::Polled(stretch, large),
             Record::AwaitedChild { task, from: large / 3, to: large },
-            Record::Ended { task, spawner: TaskId(small.into()), from: 0, to: large },
+            Record::Ended { task, spawner: TaskId(small.into()), branch: task, from: 0, to: large },
             Record::Reset,
             Record::Metadata { thread: small, keywords: Keywords::from_bits(large as u16) },
             Record::Time { nanoseconds: large },

@@ -76,6 +76,7 @@ impl ThreadState {
             | Record::ResumeContext { .. }
             | Record::SuspendCallstack(_)
             | Record::Waited(..)
+            | Record::Shared(..)
             | Record::Polled(..)
             | Record::AwaitedChild { .. }
             | Record::Ended { .. } => {}

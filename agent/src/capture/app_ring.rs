@@ -78,7 +78,9 @@ impl AppRing {
 
     /// Call before the sampler is drained.
     pub fn before_samples(&mut self) {
-        self.timed.iter_mut().for_each(Timed::tick);
+        if let Some(timed) = &mut self.timed {
+            timed.tick(self.file.ring());
+        }
         if let Some((_, lanes)) = &mut self.lease {
             lanes.note_heads(self.file.ring());
         }
@@ -101,7 +103,7 @@ impl AppRing {
             let (time, open) = timed.look(ring, process);
             lanes.note_heads(ring);
             lanes.catch_up(ring, Some(&mut timed.waits));
-            timed.waits.finish(time, open);
+            timed.finish(ring, time, open);
         }
         Some((timed, ring))
     }

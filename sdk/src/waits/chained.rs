@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use awaitscope_protocol::tasks::{Slot, state};
 use awaitscope_protocol::{ChainId, Record, Spot, TaskId};
 
-use super::timing::{Identity, Stack, Table};
+use super::timing::{Identity, Parent, Stack, Table};
 use crate::dispatch::Node;
 use crate::thread::Thread;
 
@@ -28,7 +28,7 @@ impl ChainedTask {
     pub fn begin(origin: ChainId) -> Self {
         let identity = Identity {
             state: state::QUEUED,
-            parent: TaskId::NONE,
+            parent: Parent::default(),
             origin: origin.0.into(),
             spot: 0,
         };

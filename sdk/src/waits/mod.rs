@@ -35,6 +35,8 @@ pub(crate) struct ThreadWaits {
     pub free_slots: slots::FreeSlots,
     /// The spawner of the task that has just ended here, and the time of that.
     last_end: Cell<(TaskId, u64)>,
+    /// When the wait that has just ended here began, and whether the end of a child was the cause.
+    last_wait: Cell<(u64, bool)>,
 }
 
 impl ThreadWaits {
@@ -44,6 +46,7 @@ impl ThreadWaits {
             clock: clock::Clock::new(),
             free_slots: slots::FreeSlots::new(),
             last_end: Cell::new((TaskId::NONE, 0)),
+            last_wait: Cell::new((0, false)),
         }
     }
 }

@@ -11,7 +11,7 @@ use awaitscope_protocol::{ChainId, Record, Spot, TaskId};
 use super::clock::LONGEST_PERIOD;
 use super::label::AwaitSite;
 use super::relay::{Lent, Relay};
-use super::timing::{Held, Identity, Table};
+use super::timing::{Held, Identity, Parent, Table};
 use crate::thread::Thread;
 
 /// What a future is.
@@ -29,7 +29,7 @@ pub enum Kind {
 pub struct Node {
     held: Cell<Held>,
     /// Until it has a slot: the task that made it.
-    spawner: TaskId,
+    spawner: Parent,
     relay: Option<Arc<Relay>>,
 }
 
@@ -55,7 +55,8 @@ impl Node {
     pub fn new() -> Self {
         Self {
             held: Cell::default(),
-            spawner: Thread::with(|thread| Active::of(thread).map_or(TaskId::NONE, |it| it.task)),
+            spawner: Thread::with(|thread| Active::of(thread).map(Active::as_spawner))
+                .unwrap_or_default(),
             relay: None,
         }
     }
@@ -202,7 +203,7 @@ fn claim(
     held: &Cell<Held>,
     kind: Kind,
     state: u64,
-    parent: TaskId,
+    parent: Parent,
 ) -> Option<&'static Slot> {
     release(table.thread, held.take());
     let (origin, spot) = match kind {
@@ -253,7 +254,7 @@ fn is_branch_of(slot: &Slot, parent: Held) -> bool {
 
 /// If waits are timed, returns how far the clock may be behind.
 #[inline(always)]
-fn resume_task(thread: &Thread, held: &Cell<Held>, kind: Kind, spawner: TaskId) -> Option<u64> {
+fn resume_task(thread: &Thread, held: &Cell<Held>, kind: Kind, spawner: Parent) -> Option<u64> {
     let table = Table::of(thread)?;
     let is_suspended = |slot: &&Slot| slot.state.load(Relaxed) == state::SUSPENDED;
     if let Some(slot) = table.own(held.get()).filter(is_suspended) {
@@ -272,7 +273,7 @@ fn resume_and_record(
     thread: &Thread,
     held: &Cell<Held>,
     kind: Kind,
-    spawner: TaskId,
+    spawner: Parent,
 ) -> Option<u64> {
     let table = Table::of(thread)?;
     let own = table.own(held.get());
@@ -382,12 +383,13 @@ impl Active<'_> {
     fn attach(&self, outer: &Active<'_>) -> Option<&'static Slot> {
         let table = Table::of(self.thread)?;
         let parent = outer.own_slot(table)?;
+        let (id, branch) = (outer.held.get().id, TaskId::NONE);
         let slot = claim(
             table,
             self.held,
             self.kind,
             state::BRANCH,
-            outer.held.get().id,
+            Parent { id, branch },
         )?;
         parent.branches.fetch_add(1, Relaxed);
         if let Some(timing) = table.timing() {
@@ -395,6 +397,18 @@ impl Active<'_> {
             timing.take_share(slot, parent);
         }
         Some(slot)
+    }
+
+    /// A branch that spawns takes its slot at once: it may be the one that awaits the new task.
+    fn as_spawner(&self) -> Parent {
+        let has_slot = Table::of(self.thread)
+            .and_then(|table| self.own_slot(table))
+            .is_some();
+        let branch = Some(self.held.get().id).filter(|&id| has_slot && id != self.task);
+        Parent {
+            id: self.task,
+            branch: branch.unwrap_or_default(),
+        }
     }
 
     fn own_slot(&self, table: Table<'_>) -> Option<&'static Slot> {

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use awaitscope_protocol::tasks::{Slot, state};
 use awaitscope_protocol::{
     Callstack, ChainId, Control, Keywords, MAX_RECORD_FRAMES, OffTime, Record, Ring, Spot, Stretch,
-    TaskId,
+    Taker, TaskId,
 };
 
 use super::clock::LONGEST_PERIOD;
@@ -22,10 +22,18 @@ const WOKEN_BY_VALUE: u64 = 20_000;
 /// How soon the spawner must run instead, if it has a waker from before the lease.
 const RESUMED_UNSEEN: u64 = 5_000_000;
 
+/// What a branch is a part of, or what has spawned a task.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Parent {
+    pub id: TaskId,
+    /// The branch of a spawner that was running, or none.
+    pub branch: TaskId,
+}
+
 /// What a new slot says.
 pub struct Identity {
     pub state: u64,
-    pub parent: TaskId,
+    pub parent: Parent,
     pub origin: u64,
     pub spot: u64,
 }
@@ -98,10 +106,13 @@ impl<'a> Table<'a> {
         self.thread.enrol();
         let (id, slot) = self.thread.waits.free_slots.take(self.ring)?;
         let is_task = identity.state != state::BRANCH;
-        let now = self.timing().filter(|_| is_task).map_or(0, Timing::now);
+        let now = match is_task {
+            true => self.timing().map_or(0, Timing::now),
+            false => self.thread.waits.clock.last(),
+        };
         for (word, value) in [
             (&slot.state, identity.state),
-            (&slot.parent, identity.parent.0),
+            (&slot.parent, identity.parent.id.0),
             (&slot.origin, identity.origin),
             (&slot.spot, identity.spot),
             (&slot.since, now),
@@ -114,7 +125,7 @@ impl<'a> Table<'a> {
         ] {
             word.store(value, Relaxed);
         }
-        slot.set_born(now);
+        slot.set_born(now, identity.parent.branch);
         slot.id.store(id.0, Release);
         Some(Held {
             id,
@@ -186,7 +197,9 @@ impl Timing<'_> {
             state::SUSPENDED => OffTime::between(from, woken, now),
             _ => return OffTime::default(),
         };
-        if woken & Slot::BY_CHILD != 0 && time.waiting > 1 {
+        let by_child = woken & Slot::BY_CHILD != 0 && time.waiting > 1;
+        self.table.thread.waits.last_wait.set((from, by_child));
+        if by_child && slot.branches.load(Relaxed) == 0 {
             let to = from + std::mem::take(&mut time.waiting);
             self.record(&Record::AwaitedChild { task, from, to });
         }
@@ -213,15 +226,15 @@ impl Timing<'_> {
 
     fn end(self, task: TaskId, slot: &Slot, spawner: TaskId) {
         let (from, to) = (slot.born(), self.now());
-        let spawner = self.table.slot(spawner).map_or(TaskId::NONE, |slot| {
+        if let Some(slot) = self.table.slot(spawner) {
             slot.child_ended.store(to, Relaxed);
-            spawner
-        });
+        }
         self.table.thread.waits.last_end.set((spawner, to));
         if to > from {
             self.record(&Record::Ended {
                 task,
                 spawner,
+                branch: slot.spawning_branch(),
                 from,
                 to,
             });
@@ -259,6 +272,17 @@ impl Timing<'_> {
 
     #[inline(never)]
     fn spend_some(self, id: TaskId, slot: &Slot, time: OffTime) {
+        let waits = &self.table.thread.waits;
+        let (suspended, by_child) = waits.last_wait.get();
+        let taker = (slot.state.load(Relaxed) == state::BRANCH).then(|| Taker {
+            branch: id,
+            since: slot.since.load(Relaxed),
+            suspended,
+            by_child,
+        });
+        if taker.is_some() {
+            slot.since.store(waits.clock.last(), Relaxed);
+        }
         match slot.branches.load(Relaxed).cast_signed() {
             branches @ 1.. => {
                 self.renew(slot);
@@ -268,7 +292,7 @@ impl Timing<'_> {
             }
             _ => self.record_at(
                 |stack| self.ancestry(id, slot, stack),
-                |it| Record::Waited(it, time),
+                |it| taker.map_or(Record::Waited(it, time), |by| Record::Shared(it, time, by)),
             ),
         }
     }

@@ -4,41 +4,69 @@
 //! waited for another one that it had spawned. So each task's times are held until it ends, and
 //! are then scaled to their share of the spawner's wait.
 
+mod joins;
 mod open;
 mod share;
 mod stack;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Reverse;
+use std::mem::take;
 use std::ops::Range;
 
-use awaitscope_protocol::{OffTime, Record, Stretch, TaskId};
+use awaitscope_protocol::{OffTime, Record, Stretch, Taker, TaskId};
 use rustc_hash::FxHashMap;
 
+use self::joins::{Child, NO_STACK, Wait, has_given_up};
 pub use self::open::{Leaf, OpenTask, open_tasks};
+use self::share::{Piece, compact, scaled};
 pub use self::stack::WaitStack;
+use crate::Cause;
 
 const MOST_STACKS: usize = 1 << 17;
 /// Past this many tasks, or children and waits of one, what is held is settled as it stands.
 const MOST_TASKS: usize = 1 << 20;
 const MOST_HELD: usize = 16_384;
+/// So is more than `FEW` that a task has held for this many events of all tasks.
+const EVENTS_PER_SWEEP: usize = 1 << 17;
+const FEW: usize = 32;
+/// A task that ends with more pieces than this hands on only a sum for each stack.
+const MOST_PIECES: usize = 256;
 
 /// Times by the number of their stack.
 type Ledger = FxHashMap<u32, OffTime>;
 
 #[derive(Default)]
 struct Task {
-    ledger: Ledger,
-    /// The waits that its children have ended, since its last other wait.
-    joins: Vec<Range<u64>>,
-    /// Those that have ended, with their lives.
-    children: Vec<(Range<u64>, Ledger)>,
+    /// Its waits and those of the children that it has awaited, as far as that is decided.
+    timeline: Vec<Piece>,
+    waits: Vec<Wait>,
+    children: Vec<Child>,
+    /// The last suspension that a branch has told of, the resume after it, and the resume before.
+    suspended: u64,
+    resumed: [u64; 2],
+    has_seen_sweep: bool,
+    has_kept_child: bool,
+}
+
+struct Ending {
+    id: TaskId,
+    spawner: TaskId,
+    branch: TaskId,
+    life: Range<u64>,
 }
 
 enum Event {
-    Waited(u32, OffTime),
-    AwaitedChild { from: u64 },
-    Ended { spawner: TaskId, from: u64 },
+    Waited(u32, OffTime, Option<Taker>),
+    AwaitedChild {
+        from: u64,
+    },
+    Ended {
+        spawner: TaskId,
+        branch: TaskId,
+        from: u64,
+    },
 }
 
 /// The waits under one ring.
@@ -48,9 +76,14 @@ pub struct Waits {
     began: u64,
     numbers: FxHashMap<WaitStack, u32>,
     stacks: Vec<WaitStack>,
+    /// Of each stack, up to the last advance.
+    causes: Vec<Cause>,
+    events_since_sweep: usize,
     /// From several lanes, so not in order.
     events: Vec<(u64, TaskId, Event)>,
     tasks: FxHashMap<TaskId, Task>,
+    /// Tasks that have ended before some that they or their children waited for.
+    kept: Vec<Ending>,
     settled: Ledger,
     polls: Vec<(u32, u64)>,
     /// Waits whose stacks found no room.
@@ -71,7 +104,10 @@ impl Waits {
     pub fn apply(&mut self, record: &Record<'_>) {
         match *record {
             Record::Waited(Stretch { task, end, .. }, time) => {
-                self.add(task, end, WaitStack::of(record), time);
+                self.add(task, end, WaitStack::of(record), time, None);
+            }
+            Record::Shared(Stretch { task, end, .. }, time, taker) => {
+                self.add(task, end, WaitStack::of(record), time, Some(taker));
             }
             Record::Polled(_, time) => {
                 let stack = self.number(WaitStack::of(record));
@@ -83,18 +119,34 @@ impl Waits {
             Record::Ended {
                 task,
                 spawner,
+                branch,
                 from,
                 to,
             } => {
-                self.events.push((to, task, Event::Ended { spawner, from }));
+                self.events.push((
+                    to,
+                    task,
+                    Event::Ended {
+                        spawner,
+                        branch,
+                        from,
+                    },
+                ));
             }
             _ => {}
         }
     }
 
-    fn add(&mut self, task: TaskId, end: u64, stack: WaitStack, time: OffTime) {
+    fn add(
+        &mut self,
+        task: TaskId,
+        end: u64,
+        stack: WaitStack,
+        time: OffTime,
+        taker: Option<Taker>,
+    ) {
         let stack = self.number(stack);
-        (self.events).extend(stack.map(|stack| (end, task, Event::Waited(stack, time))));
+        (self.events).extend(stack.map(|stack| (end, task, Event::Waited(stack, time, taker))));
     }
 
     fn number(&mut self, stack: WaitStack) -> Option<u32> {
@@ -112,8 +164,9 @@ impl Waits {
     }
 
     /// All records up to `time` have been applied.
-    pub fn advance(&mut self, time: u64) {
-        let mut events = std::mem::take(&mut self.events);
+    pub fn advance(&mut self, time: u64, cause_of: impl Fn(&WaitStack) -> Cause) {
+        self.find_causes(cause_of);
+        let mut events = take(&mut self.events);
         events.sort_by_key(|&(time, ..)| time);
         let due = events.partition_point(|event| event.0 <= time);
         // The app says what time it is, and may hold back any number.
@@ -122,79 +175,182 @@ impl Waits {
             self.follow(time, task, event);
         }
         self.events = events;
+        self.events_since_sweep += due;
+        if self.events_since_sweep > EVENTS_PER_SWEEP {
+            self.sweep();
+        }
         if self.tasks.len() > MOST_TASKS {
             self.settle_all();
         }
     }
 
     /// Ends the recording at `time`, when `open` lived. Records after their last change are dropped.
-    pub fn finish(&mut self, time: u64, open: Vec<OpenTask>) {
+    pub fn finish(
+        &mut self,
+        time: u64,
+        open: Vec<OpenTask>,
+        cause_of: impl Fn(&WaitStack) -> Cause,
+    ) {
         let changed: FxHashMap<_, _> = open.iter().map(|it| (it.id, it.since)).collect();
         (self.events).retain(|(at, task, event)| match (changed.get(task), event) {
             (Some(_), Event::Ended { .. }) => false,
             (Some(since), _) => at <= since,
             (None, _) => true,
         });
-        self.advance(u64::MAX);
+        self.advance(u64::MAX, &cause_of);
         // A child ends before its spawner.
         for task in open.into_iter().rev() {
-            let (mut open_time, id) = (task.time, task.id);
-            if task.awaits_child {
-                let from = task.since.max(self.began);
-                let to = from + std::mem::take(&mut open_time.waiting);
-                self.follow(to, id, Event::AwaitedChild { from });
-            }
+            let suspended = task.since.max(self.began);
             for leaf in task.leaves {
-                let share = scaled(open_time, leaf.share).zip(leaf.due, u64::saturating_add);
-                if let Some(stack) = self.number(leaf.stack).filter(|_| !share.is_zero()) {
-                    add(&mut self.tasks.entry(id).or_default().ledger, stack, share);
+                let Some(stack) = self.number(leaf.stack) else {
+                    continue;
+                };
+                self.find_causes(&cause_of);
+                for (span, waited, by_child) in [
+                    (leaf.since..suspended, leaf.due, false),
+                    (
+                        suspended..time,
+                        scaled(task.time, leaf.share),
+                        task.awaits_child,
+                    ),
+                ] {
+                    let taker = Taker {
+                        branch: leaf.branch,
+                        since: span.start,
+                        suspended: span.start,
+                        by_child,
+                    };
+                    if !waited.is_zero() {
+                        self.follow(span.end, task.id, Event::Waited(stack, waited, Some(taker)));
+                    }
                 }
             }
-            let (spawner, from) = (task.awaiter, task.born);
-            self.follow(time, id, Event::Ended { spawner, from });
+            let (spawner, branch, from) = (task.spawner, task.spawning_branch, task.born);
+            // The stop ends the open wait of a spawner, and only what that is for ends with it.
+            let end = if task.awaiter == TaskId::NONE {
+                u64::MAX
+            } else {
+                time
+            };
+            self.follow(
+                end,
+                task.id,
+                Event::Ended {
+                    spawner,
+                    branch,
+                    from,
+                },
+            );
         }
         self.settle_all();
     }
 
-    fn follow(&mut self, time: u64, id: TaskId, event: Event) {
-        match event {
-            Event::Waited(stack, waited) if id == TaskId::NONE => {
-                add(&mut self.settled, stack, waited)
+    fn find_causes(&mut self, cause_of: impl Fn(&WaitStack) -> Cause) {
+        let new = &self.stacks[self.causes.len()..];
+        self.causes.extend(new.iter().map(cause_of));
+    }
+
+    fn follow(&mut self, end: u64, id: TaskId, event: Event) {
+        let holder = match event {
+            Event::Waited(stack, time, _) if id == TaskId::NONE => {
+                return add(&mut self.settled, stack, time);
             }
-            Event::Waited(stack, waited) => {
+            Event::Waited(stack, time, taker) => {
                 let task = self.tasks.entry(id).or_default();
-                add(&mut task.ledger, stack, waited);
-                if waited.waiting > 0 {
-                    let start = time.saturating_sub(waited.waiting.saturating_add(waited.runnable));
-                    task.close(start, &mut self.settled);
-                }
+                let latest = end.saturating_sub(time.waiting.saturating_add(time.runnable));
+                let start = taker.map_or(latest, |it| task.start_of(it, end).max(self.began));
+                let span = start.min(latest)..end;
+                task.waits.push(Wait {
+                    piece: Piece { stack, span, time },
+                    branch: taker.map_or(TaskId::NONE, |it| it.branch),
+                    suspended: taker.map_or(latest, |it| it.suspended),
+                    cause: self.causes[stack as usize],
+                    by_child: taker.is_some_and(|it| it.by_child),
+                });
+                task
             }
             Event::AwaitedChild { from } => {
                 let task = self.tasks.entry(id).or_default();
-                task.joins.push(from..time);
-                if task.joins.len() > MOST_HELD {
-                    task.close(u64::MAX, &mut self.settled);
-                }
+                let (stack, span, time) = (NO_STACK, from..end, OffTime::between(from, 0, end));
+                task.waits.push(Wait {
+                    piece: Piece { stack, span, time },
+                    branch: TaskId::NONE,
+                    suspended: from,
+                    cause: Cause::Task,
+                    by_child: true,
+                });
+                task
             }
-            Event::Ended { spawner, from } => {
-                let mut task = self.tasks.remove(&id).unwrap_or_default();
-                task.close(u64::MAX, &mut self.settled);
-                if spawner == TaskId::NONE {
-                    return merge(&mut self.settled, task.ledger, 1.0);
+            Event::Ended {
+                spawner,
+                branch,
+                from,
+            } => {
+                let life = from.max(self.began)..end;
+                let ending = Ending {
+                    id,
+                    spawner,
+                    branch,
+                    life,
+                };
+                let must_stay =
+                    |it: &Task| it.has_kept_child || has_given_up(&it.waits, &it.children);
+                if !self.tasks.get(&id).is_some_and(must_stay) {
+                    return self.hand_over(ending);
                 }
-                let spawner = self.tasks.entry(spawner).or_default();
-                if spawner.children.len() == MOST_HELD {
-                    spawner.close(u64::MAX, &mut self.settled);
+                if spawner != TaskId::NONE {
+                    self.tasks.entry(spawner).or_default().has_kept_child = true;
                 }
-                (spawner.children).push((from.max(self.began)..time, task.ledger));
+                return self.kept.push(ending);
             }
+        };
+        if holder.waits.len() > MOST_HELD {
+            holder.resolve(0, &mut self.settled);
         }
     }
 
+    fn hand_over(&mut self, ending: Ending) {
+        let mut task = self.tasks.remove(&ending.id).unwrap_or_default();
+        task.resolve(MOST_PIECES, &mut self.settled);
+        if ending.spawner == TaskId::NONE {
+            return settle(&mut self.settled, task.timeline);
+        }
+        let spawner = self.tasks.entry(ending.spawner).or_default();
+        spawner.children.push(Child {
+            branch: ending.branch,
+            life: ending.life,
+            pieces: task.timeline,
+        });
+        if spawner.children.len() > MOST_HELD {
+            spawner.resolve(0, &mut self.settled);
+        }
+    }
+
+    fn hand_over_kept(&mut self) {
+        let mut kept = take(&mut self.kept);
+        // Children before their spawners.
+        kept.sort_by_key(|ending| Reverse(ending.life.start));
+        kept.into_iter().for_each(|ending| self.hand_over(ending));
+    }
+
+    fn sweep(&mut self) {
+        self.events_since_sweep = 0;
+        self.hand_over_kept();
+        self.tasks.retain(|_, task| {
+            let most = if task.waits.is_empty() { 0 } else { FEW };
+            if task.has_seen_sweep && task.waits.len() + task.children.len() > most {
+                task.resolve(0, &mut self.settled);
+            }
+            task.has_seen_sweep = !task.waits.is_empty() || !task.children.is_empty();
+            task.has_seen_sweep || !task.timeline.is_empty()
+        });
+    }
+
     fn settle_all(&mut self) {
+        self.hand_over_kept();
         for (_, mut task) in self.tasks.drain() {
-            task.close(u64::MAX, &mut self.settled);
-            merge(&mut self.settled, task.ledger, 1.0);
+            task.resolve(usize::MAX, &mut self.settled);
+            settle(&mut self.settled, task.timeline);
         }
     }
 
@@ -212,22 +368,26 @@ impl Waits {
 }
 
 impl Task {
-    /// It has stopped waiting for children at `end`. All that ended meanwhile are taken for the
-    /// branches of that wait: one wake-up can stand for many.
-    fn close(&mut self, end: u64, settled: &mut Ledger) {
-        let start = self.joins.first().map_or(u64::MAX, |first| first.start);
-        let last_wake = self.joins.last().map_or(0, |last| last.end);
-        let (branches, others): (Vec<_>, Vec<_>) = (self.children.drain(..))
-            .partition(|(life, _)| (start..=end.max(last_wake)).contains(&life.end));
-        let lives: Vec<_> = branches.iter().map(|(life, _)| life.clone()).collect();
-        let shares = share::of_branches(&self.joins, &lives);
-        for ((_, ledger), share) in branches.into_iter().zip(shares) {
-            merge(&mut self.ledger, ledger, share);
+    /// When the waits began of which a branch has taken its share at `end`. One that was polled
+    /// last time too has had only the last.
+    fn start_of(&mut self, taker: Taker, end: u64) -> u64 {
+        if taker.suspended != self.suspended {
+            (self.suspended, self.resumed) = (taker.suspended, [end, self.resumed[0]]);
         }
-        for (_, ledger) in others {
-            merge(settled, ledger, 1.0);
+        match taker.since >= self.resumed[1] {
+            true => taker.suspended,
+            false => taker.since,
         }
-        self.joins.clear();
+    }
+
+    /// Decides on all that it holds, and sums its timeline if that has over `most_pieces`.
+    fn resolve(&mut self, most_pieces: usize, settled: &mut Ledger) {
+        let (waits, children) = (take(&mut self.waits), take(&mut self.children));
+        settle(settled, joins::resolve(waits, children, &mut self.timeline));
+        self.timeline.retain(|piece| piece.stack != NO_STACK);
+        if self.timeline.len() > most_pieces {
+            compact(&mut self.timeline);
+        }
     }
 }
 
@@ -236,12 +396,8 @@ fn add(ledger: &mut Ledger, stack: u32, time: OffTime) {
     *sum = sum.zip(time, u64::saturating_add);
 }
 
-fn merge(into: &mut Ledger, from: Ledger, share: f64) {
-    for (stack, time) in from {
-        add(into, stack, scaled(time, share));
+fn settle(ledger: &mut Ledger, pieces: Vec<Piece>) {
+    for piece in pieces {
+        add(ledger, piece.stack, piece.time);
     }
-}
-
-fn scaled(time: OffTime, share: f64) -> OffTime {
-    time.zip(time, |part, _| (part as f64 * share).round() as u64)
 }

@@ -15,7 +15,7 @@ const TASK_IN_FRAME: u64 = 16;
 const ID_IN_TASK: u64 = 24;
 
 /// An innermost frame of a task.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Leaf {
     /// Its stack.
     pub stack: WaitStack,
@@ -23,6 +23,10 @@ pub struct Leaf {
     pub share: f64,
     /// Its part of earlier waits, which it has not taken yet.
     pub due: OffTime,
+    /// The branch that it is, or none.
+    pub branch: TaskId,
+    /// When it last took a share.
+    pub since: u64,
 }
 
 /// A task that has not ended.
@@ -30,10 +34,12 @@ pub struct Leaf {
 pub struct OpenTask {
     /// Its id.
     pub id: TaskId,
-    /// The task that spawned it, if that still lives.
+    /// The task that spawned it, which may have ended.
     pub spawner: TaskId,
     /// The same if that waits for it.
     pub awaiter: TaskId,
+    /// The branch of that task that spawned it, or none.
+    pub spawning_branch: TaskId,
     /// It is some task's `awaiter`.
     pub awaits_child: bool,
     /// It went through `awaitscope_sdk::spawn`, so that `awaiter` is certain.
@@ -58,6 +64,7 @@ struct Seen {
     since: u64,
     woken: u64,
     born: u64,
+    spawning_branch: TaskId,
     spot: Spot,
     origin: u64,
     waker: u64,
@@ -79,6 +86,7 @@ impl Seen {
                 .filter(|&it| it >= began)
                 .unwrap_or(0),
             born: slot.born(),
+            spawning_branch: slot.spawning_branch(),
             spot: Spot::from_word(slot.spot.load(Relaxed)),
             origin: slot.origin.load(Relaxed),
             waker: slot.waker.load(Relaxed),
@@ -130,8 +138,9 @@ pub fn open_tasks(
         let from = task.since.max(began);
         open.push(OpenTask {
             id: task.id,
-            spawner: spawner_id,
+            spawner: task.parent,
             awaiter: if is_awaited { spawner_id } else { TaskId::NONE },
+            spawning_branch: task.spawning_branch,
             awaits_child: false,
             has_handle: task.end != 0,
             state: task.state,
@@ -170,7 +179,7 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
     let whole = Leaf {
         stack: WaitStack::default(),
         share: 1.0,
-        due: OffTime::default(),
+        ..Leaf::default()
     };
     let (mut leaves, mut next) = (Vec::new(), vec![(task, whole)]);
     while let Some((node, mut leaf)) = next.pop() {
@@ -194,6 +203,8 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
                 stack: leaf.stack.clone(),
                 share: leaf.share / count as f64,
                 due: (leaf.due.divided(count as u64)).zip(untaken, u64::saturating_add),
+                branch: branch.id,
+                since: branch.since,
             };
             (branch, share)
         }));
@@ -237,6 +248,6 @@ fn chain(
             spots: if is_sound { spots } else { Vec::new() },
         },
         share: 1.0,
-        due: OffTime::default(),
+        ..Leaf::default()
     }
 }

@@ -18,7 +18,9 @@ pub struct WaitStack {
 
 impl WaitStack {
     pub(super) fn of(record: &Record<'_>) -> Self {
-        let (Record::Waited(stretch, _) | Record::Polled(stretch, _)) = record else {
+        let (Record::Waited(stretch, _) | Record::Shared(stretch, ..) | Record::Polled(stretch, _)) =
+            record
+        else {
             return Self::default();
         };
         Self {

@@ -26,6 +26,7 @@ fn ended(task: u64, spawner: u64, from: u64, to: u64) -> Record<'static> {
     Record::Ended {
         task,
         spawner,
+        branch: TaskId::NONE,
         from,
         to,
     }
@@ -39,7 +40,7 @@ fn awaited(task: u64, from: u64, to: u64) -> Record<'static> {
 fn sums(parts: &[&[Record<'_>]]) -> Vec<(u32, u64)> {
     let mut waits = Waits::new(0);
     parts.concat().iter().for_each(|record| waits.apply(record));
-    waits.finish(1000, Vec::new());
+    waits.finish(1000, Vec::new(), |_| Cause::Unknown);
     let sums = waits
         .take_waits()
         .map(|(stack, time)| (stack.origin.0, time.waiting));
@@ -68,6 +69,46 @@ fn a_task_that_ended_before_the_wait_is_no_branch_of_it() {
     let (early, late) = (child(2, PARENT, 0, 50), child(3, PARENT, 0, 300));
     let sums = sums(&[&early, &late, &[awaited(PARENT, 100, 300)]]);
     assert_eq!(sums, [(2, 50), (3, 300)]);
+}
+
+#[test]
+fn each_wait_of_a_child_has_the_share_of_its_own_moments() {
+    let mut late = waited(2, 100, 300);
+    if let Record::Waited(stretch, _) = &mut late {
+        stretch.origin = ChainId(9);
+    }
+    let long = [waited(2, 0, 100), late, ended(2, PARENT, 0, 300)];
+    let sums = sums(&[&long, &child(3, PARENT, 0, 100), &[awaited(PARENT, 0, 300)]]);
+    assert_eq!(sums, [(2, 50), (3, 50), (9, 200)]);
+}
+
+#[test]
+fn time_before_an_await_is_not_shared_further_up() {
+    let middle = [awaited(2, 200, 400), ended(2, PARENT, 0, 400)];
+    let (leaf, beside) = (child(4, 2, 0, 400), child(3, PARENT, 0, 400));
+    let sums = sums(&[&leaf, &middle, &beside, &[awaited(PARENT, 0, 400)]]);
+    assert_eq!(sums, [(3, 200), (4, 300)]);
+}
+
+#[test]
+fn holding_is_bounded_and_loses_no_time() {
+    let mut waits = Waits::new(0);
+    let rounds = 3 * EVENTS_PER_SWEEP as u64;
+    for round in 0..rounds {
+        // Their spawners have ended long ago.
+        let records = child(10 + round, rounds + 10 + round, round * 10, round * 10 + 10);
+        for mut record in records {
+            if let Record::Waited(stretch, _) = &mut record {
+                stretch.origin = ChainId(2);
+            }
+            waits.apply(&record);
+        }
+        waits.advance(u64::MAX, |_| Cause::Unknown);
+    }
+    assert!(waits.tasks.len() < 2 * EVENTS_PER_SWEEP);
+    waits.finish(rounds * 10, Vec::new(), |_| Cause::Unknown);
+    let all: u64 = waits.take_waits().map(|(_, time)| time.waiting).sum();
+    assert_eq!(all, rounds * 10);
 }
 
 #[test]

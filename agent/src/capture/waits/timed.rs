@@ -61,8 +61,8 @@ impl Timed {
     }
 
     /// Call before the lanes are read. A record is written a little after the time that it gives.
-    pub fn tick(&mut self) {
-        self.waits.advance(self.ticks[0]);
+    pub fn tick(&mut self, ring: Ring<'_>) {
+        (self.waits).advance(self.ticks[0], |stack| cause_of(stack, ring.chains()));
         self.ticks = [self.ticks[1], self.clock.to_process(now())];
     }
 
@@ -88,6 +88,11 @@ impl Timed {
         let mut open = read_open(ring, [self.began, time], process);
         follow_sets(&mut open, ring);
         (time, open)
+    }
+
+    /// Ends the timing with what [`look`](Self::look) has seen.
+    pub fn finish(&mut self, ring: Ring<'_>, time: u64, open: Vec<OpenTask>) {
+        (self.waits).finish(time, open, |stack| cause_of(stack, ring.chains()));
     }
 
     pub fn count_losses(&mut self, ring: Ring<'_>, total: &mut WaitTimes) {
