@@ -14,6 +14,7 @@ macro_rules! leaves {
 mod chains;
 mod tasks;
 mod threads;
+mod truth;
 mod waits;
 
 fn main() {
@@ -28,6 +29,7 @@ fn main() {
         "exceptions" => chains::play(number(), chains::Plot::Throw),
         "suspensions" => chains::play(number(), chains::Plot::Suspend),
         "nested" => chains::play(number(), chains::Plot::Nest),
+        "truth" => truth::play(&arguments[1..]),
         scene if scene.starts_with("threads") => threads::play(scene),
         scene if scene.starts_with("waits") => waits::play(scene),
         scene => tasks::play(scene),
