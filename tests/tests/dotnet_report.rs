@@ -325,14 +325,16 @@ fn waits_come_from_the_records_and_count_once() {
         let stated = naps.sum::<u64>() as f64 / 1e3;
 
         let profile = report(&archive.folder(), &BOTH, &["--mode", "wait"]);
-        let napped = profile.count(|it| it.frames == ["Scenes.Sleepy", "Scenes.Nap"]) as f64;
+        let napped =
+            profile.count(|it| it.frames == ["Scenes.Sleepy", "Scenes.Nap", "[delay]"]) as f64;
         assert!(
             (napped / stated - 1.0).abs() < 0.05,
             "{name}: {napped} for {stated}"
         );
         // The wait for `WhenAll` counts under the branches, and not again beside them.
         let fan_out = profile.count(|it| it.has("Scenes.FanOut"));
-        let branches = profile.count(|it| it.frames == ["Scenes.FanOut", "Scenes.Branch"]);
+        let branches =
+            profile.count(|it| it.frames == ["Scenes.FanOut", "Scenes.Branch", "[delay]"]);
         assert!(
             10 * branches > 9 * fan_out,
             "{name}: {branches} of {fan_out}"

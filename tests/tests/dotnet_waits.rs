@@ -94,8 +94,12 @@ fn assert_lines_and_causes(recording: &Recording) {
     };
     let (short, long) = (at("// short"), at("// long"));
     assert!(short > 380_000 && long > 1_140_000, "{short}, {long}");
-    for waiter in ["First", "Second"] {
-        assert!(time_of(recording, &format!("Scenes.{waiter};[task]")) > 1_000_000.0);
+    for stack in [
+        "Scenes.First;[task]",
+        "Scenes.Second;[task]",
+        "Scenes.Consume;Scenes.Read;[channel]",
+    ] {
+        assert!(time_of(recording, stack) > 1_000_000.0, "{stack}");
     }
 }
 

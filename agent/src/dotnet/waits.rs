@@ -11,7 +11,7 @@ use awaitscope_stitch::LogicalStack;
 
 use super::places::Places;
 use super::sample::Done;
-use crate::naming::Place;
+use crate::naming::{Managed, Place};
 use crate::profile::ProcessLabel;
 use crate::spent::Spent;
 use crate::stats::DotnetCounts;
@@ -25,10 +25,8 @@ pub fn placed(
     places: &mut Places,
 ) -> (LogicalStack<Place>, Spent) {
     let stack = interval.stack.map(|site| match site {
-        Site::Code(frame) => {
-            let unmapped = Place::Anonymous(frame.address);
-            places.recorded(frame, unmapped)
-        }
+        Site::Code(frame) if frame.code.is_none() => Place::Anonymous(frame.address),
+        Site::Code(frame) => places.of(Managed::Recorded(frame)),
         Site::Method(method) => places.method(method, code),
     });
     let spent = match interval.kind {

@@ -8,8 +8,9 @@ use awaitscope_dotnet::assembly::MethodToken;
 use awaitscope_dotnet::async_profiler;
 use awaitscope_dotnet::code::{Code, Module};
 use awaitscope_dotnet::symbols::{self, Position, Symbols};
-use awaitscope_stitch::Role;
+use awaitscope_stitch::{Cause, Role};
 use awaitscope_symbolizer::FileOffset;
+use rustc_hash::FxHashMap;
 
 use super::ModuleId;
 use crate::profile::{Frame, Kind};
@@ -53,6 +54,7 @@ pub struct RuntimeNames {
     symbols: Symbols<Arc<Root>>,
     /// By the number in `Place::Managed`.
     pub places: Vec<Managed>,
+    causes: FxHashMap<u32, Cause>,
 }
 
 impl RuntimeNames {
@@ -63,6 +65,7 @@ impl RuntimeNames {
         Self {
             symbols,
             places: Vec::new(),
+            causes: FxHashMap::default(),
         }
     }
 
@@ -97,6 +100,17 @@ impl RuntimeNames {
             Some(found) => shown(found, module.map(|module| module.path.as_str().into())),
             None => (Frame::bare("[unknown method]", Kind::Marker), Role::App),
         }
+    }
+
+    /// What a task that is suspended at `place` waits on.
+    pub fn cause(&mut self, place: u32) -> Cause {
+        *self
+            .causes
+            .entry(place)
+            .or_insert_with(|| match &self.places[place as usize] {
+                Managed::Recorded(frame) => frame.cause(&mut self.symbols).unwrap_or_default(),
+                _ => Cause::Unknown,
+            })
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {

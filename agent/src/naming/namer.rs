@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use awaitscope_stitch::{LogicalStack, Names, Role, Shown, present, present_physical};
+use awaitscope_stitch::{Cause, LogicalStack, Names, Role, Shown, Step, present, present_physical};
 use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
 use rustc_hash::FxHashMap;
 
@@ -111,6 +111,11 @@ impl Namer {
             for (_, held) in self.held.extract_if(|_, held| is_due(held)) {
                 held.settle(&mut self.profile, &mut self.gaps);
             }
+        }
+        if let Spent::Waiting(_, cause @ Cause::Unknown) = &mut sample.spent
+            && let Some(&Step::Waiting(Place::Managed(runtime, place))) = sample.stack.steps.last()
+        {
+            *cause = self.runtime(runtime).cause(place);
         }
         let (stacks, weight) = (self.view.stacks, self.scale.weight(sample.spent));
         if weight == 0 && !matches!(sample.spent, Spent::Poll(LONG_POLL..)) {

@@ -24,6 +24,8 @@ pub struct Await {
     pub disposes: bool,
     /// The last method called before it, other than those of awaiting.
     callee: Option<Token>,
+    /// That call's result was neither put away nor dropped, so it is what is awaited.
+    awaits_result: bool,
 }
 
 impl Assembly {
@@ -42,6 +44,15 @@ impl Assembly {
     pub fn awaited_name(&self, awaited: &Await) -> Option<&str> {
         self.metadata.member_name(awaited.callee?)
     }
+
+    /// The type and the name of the method whose result is `awaited`, if the IL leaves no doubt.
+    pub fn awaited_call(&self, awaited: &Await) -> Option<(String, &str)> {
+        let callee = awaited.callee.filter(|_| awaited.awaits_result)?;
+        let owner = self
+            .metadata
+            .full_name(self.metadata.member_type(callee)?)?;
+        Some((owner, self.metadata.member_name(callee)?))
+    }
 }
 
 fn find(body: &Body<'_>, metadata: &Metadata, runtime_async: bool) -> Vec<Await> {
@@ -52,7 +63,9 @@ fn find(body: &Body<'_>, metadata: &Metadata, runtime_async: bool) -> Vec<Await>
     let mut stored = None;
     let mut disposes = false;
     let mut last_call = None;
+    let (mut has_result, mut awaits_result) = (false, false);
     for (offset, instruction) in body.instructions() {
+        has_result &= !matches!(instruction, StoreField(_) | Pop);
         match instruction {
             StoreField(field) if STATE_FIELDS.contains(&name(field)) => {
                 stored = match before {
@@ -66,13 +79,18 @@ fn find(body: &Body<'_>, metadata: &Metadata, runtime_async: bool) -> Vec<Await>
                 let found = match name(callee) {
                     "AwaitOnCompleted" | "AwaitUnsafeOnCompleted" => stored.take(),
                     _ if runtime_async && is_runtime_await(callee, metadata) => {
+                        awaits_result = has_result;
                         Some((awaits.len() as i32, offset))
                     }
-                    "GetAwaiter" | "get_IsCompleted" => None,
+                    "GetAwaiter" => {
+                        awaits_result = has_result;
+                        None
+                    }
+                    "get_IsCompleted" => None,
                     other => {
                         disposes = other == "DisposeAsync";
                         if other != "ConfigureAwait" {
-                            last_call = Some(callee);
+                            (last_call, has_result) = (Some(callee), true);
                         }
                         None
                     }
@@ -82,6 +100,7 @@ fn find(body: &Body<'_>, metadata: &Metadata, runtime_async: bool) -> Vec<Await>
                     offset,
                     disposes: std::mem::take(&mut disposes),
                     callee: last_call.take(),
+                    awaits_result: std::mem::take(&mut awaits_result),
                 }));
             }
             _ => {}

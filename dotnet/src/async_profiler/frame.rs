@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use awaitscope_stitch::Cause;
+
 use super::{Continuation, Kind};
 use crate::assembly::MethodToken;
 use crate::code::{Code, CodeMap};
 use crate::symbols::{self, Files, Symbols};
+use crate::waits::cause_of;
 
 /// Each costs a pass over the method's IL.
 const MAX_AWAITS_ON_A_LINE: usize = 8;
+/// The IL with which a state machine suspends is no longer.
+const SUSPENSION_BYTES: u32 = 40;
 
 /// Where in its method a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +60,30 @@ impl Frame {
                 .unwrap_or_else(|| symbols.code_at(code, symbols::Position::Anywhere)),
             Position::Unknown => symbols.code_at(code, symbols::Position::Anywhere),
         })
+    }
+
+    /// What it waits on, if it is suspended and its IL tells.
+    pub fn cause<F: Files>(&self, symbols: &mut Symbols<F>) -> Option<Cause> {
+        let code = self.code.as_ref()?;
+        let assembly = symbols.assembly(code.module()?)?;
+        let mut awaits = assembly.awaits(MethodToken(code.token)).into_iter();
+        let awaited = match self.position {
+            Position::Await(state) => awaits.find(|it| it.state == state),
+            // In its call of the builder, just after it has stored its state.
+            Position::Address => {
+                let call = code.il_offset(self.address)?;
+                awaits.rfind(|it| {
+                    call.checked_sub(it.offset.0)
+                        .is_some_and(|it| it < SUSPENSION_BYTES)
+                })
+            }
+            Position::Suspended if self.shared_await(symbols).is_none() => {
+                let statement = code.il_offset(self.address)?;
+                awaits.find(|it| it.offset.0 >= statement)
+            }
+            _ => None,
+        };
+        Some(cause_of(&assembly, &awaited?))
     }
 
     /// Any await on the way can have been over at once, so all that it can reach must share a line.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use awaitscope_stitch::Cause;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event::{Operation, TaskId};
 use super::task::{Moment, Past, Task, Wait};
@@ -25,6 +25,8 @@ pub struct Graph {
     pub now: u64,
     /// A task with a lower id was there before the events.
     pub first_new_id: Option<TaskId>,
+    /// The methods that have been seen as tasks, and so are not pooled.
+    pub boxed: FxHashSet<SiteId>,
     /// The latest that ended with no waiter. One may have been about to await them.
     unclaimed: VecDeque<Past>,
     /// Ids for the methods that have none. They count down.

@@ -147,7 +147,8 @@ impl Merge {
         if !std::mem::replace(is_sorted, true) {
             events.make_contiguous().sort_by_key(|(time, _)| *time);
         }
-        let (time, mut next) = events.pop_front_if(|(time, _)| *time <= until)?;
+        events.front().filter(|(time, _)| *time <= until)?;
+        let (time, mut next) = events.pop_front()?;
         if time < self.latest && matches!(next, Next::Event(_)) {
             // What followed it was read without it.
             stats.unused_events += 1;

@@ -236,6 +236,7 @@ impl Thread {
         match operation {
             Operation::Method => {
                 (task.method, task.creator) = (origin.method, origin.caller);
+                graph.boxed.extend(origin.method);
                 task.wait = Some(Wait {
                     site: origin.site,
                     ..Wait::since(now)
@@ -285,7 +286,18 @@ impl Thread {
 
     /// A pooled method is no task, and only its awaits of tasks send events.
     fn suspend_pooled(&mut self, on: TaskId, origin: Origin, now: Moment, graph: &mut Graph) {
-        if origin.method.is_none() || graph.pooled_waiter(on).is_some() {
+        // Any other method has passed a callback, as an awaiter of the app's can.
+        let is_resumed_task = origin.caller.is_none()
+            && self.scopes.last().is_some_and(|scope| {
+                graph
+                    .tasks
+                    .get(&scope.task)
+                    .is_some_and(|it| it.operation == Operation::Method)
+            });
+        if origin.method.is_none_or(|it| graph.boxed.contains(&it))
+            || is_resumed_task
+            || graph.pooled_waiter(on).is_some()
+        {
             return;
         }
         let goes_on = |id: &mut TaskId| {

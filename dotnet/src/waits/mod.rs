@@ -4,9 +4,11 @@
 //! Who awaits a task often shows only as the task ends. So each task keeps its own timeline, and
 //! hands it to its waiter then; what nobody takes goes to the ledger.
 
+mod cause;
 mod ledger;
 mod timeline;
 
+pub(crate) use cause::cause_of;
 pub use ledger::{Interval, Kind, Site};
 pub(crate) use ledger::{Ledger, Path, SiteId};
 pub(crate) use timeline::{Piece, Pieces, Timeline, share};

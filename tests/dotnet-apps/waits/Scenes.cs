@@ -12,7 +12,7 @@ static class Scenes
     public static Task Play(int milliseconds)
     {
         unit = milliseconds;
-        Func<Task>[] scenes = [Chain, Lines, FanOut, Race, Offload, Limited, Catcher, Stream, Pooled, Consume, Receive, Forgetful, Sharing];
+        Func<Task>[] scenes = [Chain, Lines, FanOut, Race, Offload, Limited, Catcher, Stream, Pooled, Consume, Receive, Forgetful, Sharing, Custom];
         // No task awaits a scene, so each has all of its own time.
         return Task.Run(() => Task.WaitAll([.. scenes.Select(scene => scene())]));
     }
@@ -124,6 +124,15 @@ static class Scenes
     }
     static async Task Forgotten() { long since = Now; await Task.Delay(3 * unit); Waited("Forgotten", since); }
     static async Task Remembered() { long since = Now; await Task.Delay(4 * unit); Waited("Forgetful Remembered", since); }
+
+    static async Task Custom() { long since = Now; await new Relay(Task.Delay(3 * unit)); Waited("Custom", since); }
+    readonly struct Relay(Task task) : INotifyCompletion
+    {
+        public Relay GetAwaiter() => this;
+        public bool IsCompleted => false;
+        public void GetResult() { }
+        public void OnCompleted(Action resume) => task.GetAwaiter().OnCompleted(() => resume());
+    }
 
     static Task Sharing()
     {

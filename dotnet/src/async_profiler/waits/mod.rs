@@ -165,8 +165,8 @@ impl Waits {
         }
         let mut stacks = Stacks { lineages, code };
         let mut excess = self.queue.len().saturating_sub(MAX_RECORDS);
-        while let Some((time, thread, record)) =
-            self.queue.pop_front_if(|it| it.0 <= until || excess > 0)
+        while (self.queue.front()).is_some_and(|it| it.0 <= until || excess > 0)
+            && let Some((time, thread, record)) = self.queue.pop_front()
         {
             excess = excess.saturating_sub(1);
             match record {
