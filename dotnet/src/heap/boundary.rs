@@ -16,6 +16,8 @@ pub enum Boundary {
     Machine { frame: usize, hidden: bool },
     /// `frame` runs a task's delegate, to which the first `kept` frames belong.
     Delegate { frame: usize, kept: usize },
+    /// `frame` has started a worker of a parallel loop, which has not suspended yet.
+    Worker { frame: usize },
     /// `frame` is or hides the loop of a runtime-async task, which has resumed the first `kept` frames.
     Runtime { frame: usize, kept: usize },
 }
@@ -49,6 +51,10 @@ pub fn find(roles: &[Role]) -> Found {
                 at_box(inner, outer, &mut found.callbacks)
             }
             Role::Delegate => at_delegate(inner, outer),
+            Role::Worker => Some(match inner.contains(&Role::MoveNext) {
+                true => Boundary::Worker { frame },
+                false => Boundary::Executor,
+            }),
             Role::ResumeStub | Role::ResumeLoop => Some(at_runtime_task(inner, outer)),
             Role::Dispatcher => Some(visible_machine(inner).unwrap_or(
                 match inner.iter().any(|role| role.is_work()) {
@@ -176,6 +182,11 @@ mod tests {
                 Boundary::Runtime { frame: 1, kept: 1 },
             ),
             (&[Plumbing, ResumeLoop], Boundary::Executor),
+            (
+                &[App, MoveNext, Plumbing, Worker, Context, Delegate],
+                Boundary::Worker { frame: 3 },
+            ),
+            (&[Plumbing, Worker, Dispatcher], Boundary::Executor),
         ] {
             assert_eq!(find(roles).boundary, boundary, "{roles:?}");
         }

@@ -9,7 +9,7 @@ use super::globals::Collector;
 use super::records::{Records, TypeHandle, TypeRow};
 use super::resume::Resumed;
 use super::types::{Describer, POOLED_BOX, TASK, Type};
-use super::{Layout, LayoutError, Runtime, Target, prolog};
+use super::{Layout, LayoutError, Runtime, Target, handlers, prolog};
 use crate::code::{Code, CodeId, CodeMap};
 
 /// One body of a state machine's method.
@@ -26,6 +26,7 @@ pub struct Catalog {
     library: CoreLibrary,
     types: Cache<TypeHandle, Type>,
     move_nexts: Cache<CodeId, MoveNext>,
+    handler_starts: Cache<CodeId, u64>,
     stubs: Cache<u64, Arc<Resumed>>,
 }
 
@@ -85,6 +86,7 @@ impl Catalog {
             library,
             types: Cache::default(),
             move_nexts: Cache::default(),
+            handler_starts: Cache::default(),
             stubs: Cache::default(),
         })
     }
@@ -138,6 +140,13 @@ impl Catalog {
                     machine: from_events().or_else(|| records.declaring_type(code.method))?,
                     prolog_end: prolog::end(target, code),
                 })
+            })
+    }
+
+    pub fn handlers_start(&mut self, target: &dyn Target, code: &Code) -> Option<u64> {
+        self.handler_starts
+            .get(code.id, has_ended(target, self.layout), || {
+                handlers::start(target, code)
             })
     }
 

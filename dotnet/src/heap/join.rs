@@ -8,17 +8,19 @@ use super::chain::Callers;
 use super::evidence::Evidence;
 use super::role::Role;
 use super::running::{Picker, Running};
+use super::types::WHEN_EACH;
 use super::view::View;
-use super::{Joined, Layout, LayoutError, Lesson, Place, Shortfall, Target};
+use super::{Joined, Layout, LayoutError, Lesson, Place, Shortfall, Target, handlers};
 use crate::code::{Code, CodeMap, ModuleId};
 
 /// Common links of a chain that do not derive from `Task`.
-const FIRST_TYPES: [&str; 5] = [
+const FIRST_TYPES: [&str; 6] = [
     "System.Action",
     "System.Threading.Tasks.AwaitTaskContinuation",
     "System.Threading.Tasks.SynchronizationContextAwaitTaskContinuation",
     "System.Threading.Tasks.TaskSchedulerAwaitTaskContinuation",
     "System.Threading.Tasks.ContinueWithTaskContinuation",
+    WHEN_EACH,
 ];
 
 /// Where to start looking in a process.
@@ -103,13 +105,16 @@ impl Heap {
             let found = self.catalog.type_of(target, handle);
             lessons.extend(found.map(|found| Lesson::Type(handle.0, found.shape)));
         }
-        // The join needs each state machine's prolog, and the process may have ended by then.
+        // The join needs handlers' places and state machines' prologs, and the process may have ended by then.
         let bodies = sample
             .frames
             .iter()
             .filter_map(|&at| code.at(at, sample.time));
-        for body in bodies.filter(|body| body.size > 0 && &*body.name == "MoveNext") {
-            self.catalog.move_next(target, body);
+        for body in bodies.filter(|body| body.size > 0) {
+            self.catalog.handlers_start(target, body);
+            if body.name == "MoveNext" {
+                self.catalog.move_next(target, body);
+            }
         }
         lessons.extend(hints(&evidence, code, sample, |code| code.size > 0));
         lessons
@@ -145,25 +150,29 @@ impl Heap {
             roles: &roles,
             frames: sample.frames,
         };
-        let calls = |count| {
-            sample.frames[..count]
-                .iter()
-                .rev()
-                .map(|&address| Step::Call(Place::Code(address)))
+        let calls = |frames: Vec<u64>| {
+            (frames.into_iter().rev()).map(|address| Step::Call(Place::Code(address)))
         };
-        let physical = |context, shortfall| Joined {
+        let unjoined = |context, frames, shortfall| Joined {
             stack: LogicalStack {
                 context,
                 truncated: !sample.whole,
-                steps: calls(sample.frames.len()).collect(),
+                steps: calls(frames).collect(),
             },
             shortfall,
         };
         let (running, kept) = match activity(&mut picker, !sample.evidence.is_empty()) {
             Ok(Activity::Async(running, kept)) => (running, kept),
-            Ok(Activity::Plain(context)) => return physical(context, None),
-            Err(shortfall) => return physical(Context::Lost(shortfall.loss()), Some(shortfall)),
+            Ok(Activity::Plain(context)) => {
+                let frames = handlers::fold(&mut picker.view, sample.frames);
+                return unjoined(context, frames, None);
+            }
+            Err(shortfall) => {
+                let context = Context::Lost(shortfall.loss());
+                return unjoined(context, sample.frames.to_vec(), Some(shortfall));
+            }
         };
+        let kept = handlers::fold(&mut picker.view, &sample.frames[..kept]);
         let Callers { methods, shortfall } =
             Callers::of(&mut picker.view, running.candidate, running.link);
         let waiting = methods
@@ -243,6 +252,10 @@ fn activity<'a>(
         Boundary::Delegate { frame, kept } => {
             needs(frame)?;
             Activity::Async(picker.delegate(frame)?, kept)
+        }
+        Boundary::Worker { frame } => {
+            needs(frame)?;
+            Activity::Async(picker.parallel_loop(frame)?, frame)
         }
         Boundary::Runtime { frame, kept } => {
             needs(frame)?;

@@ -73,6 +73,8 @@ pub enum Hint {
     Resumes,
     /// The same, and no frame further out matters.
     Last,
+    /// The frame starts work for an object of any kind that it points at.
+    Starts,
 }
 
 /// Something that the BPF program did not know at a sample.

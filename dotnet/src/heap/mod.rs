@@ -27,6 +27,7 @@ mod definitions;
 mod error;
 mod evidence;
 mod globals;
+mod handlers;
 mod join;
 mod lessons;
 mod outcome;

@@ -28,6 +28,8 @@ pub enum Role {
     Delegate,
     /// Runs a task on behalf of its caller.
     Blocking,
+    /// Starts a worker of `Parallel.ForEachAsync` or `ForAsync`, whose state machine is in its frame.
+    Worker,
     /// Resumes one runtime-async method.
     ResumeStub,
     /// Resumes those of a task, one after another.
@@ -103,6 +105,7 @@ impl Role {
             // Its one lambda resumes a box for an `IValueTaskSource`.
             | ("ThreadPool+<>c", _) => Self::Dispatcher,
             (_, "MoveNext") => Self::MoveNext,
+            _ if type_name.starts_with("Tasks.Parallel+") && name.contains("Async>b__") => Self::Worker,
             _ => Self::Plumbing,
         }
     }
@@ -111,6 +114,7 @@ impl Role {
         match self {
             Self::Context | Self::BoxCallback | Self::Delegate | Self::ResumeStub => Hint::Resumes,
             Self::Box | Self::ResumeLoop | Self::Dispatcher => Hint::Last,
+            Self::Worker => Hint::Starts,
             _ => Hint::Ordinary,
         }
     }

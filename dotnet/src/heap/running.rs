@@ -113,6 +113,22 @@ impl<'a> Picker<'a, '_> {
         })
     }
 
+    /// The state of the loop whose worker `frame` has started.
+    pub fn parallel_loop(&mut self, frame: usize) -> Result<Running<'a>, Shortfall> {
+        let mut loops = Vec::new();
+        for candidate in &self.evidence.candidates {
+            let found = self.view.type_of(candidate.of_type);
+            if candidate.is_sighted(frame, 0) && found.is_ok_and(|it| it.is_parallel_loop) {
+                loops.push(candidate);
+            }
+        }
+        Ok(Running {
+            candidate: only(loops)?,
+            link: 0,
+            hidden: None,
+        })
+    }
+
     /// The loop in `frame` keeps its task and the current continuation for its exception handler.
     /// That continuation must resume the stub at `kept`, or the method inside it.
     pub fn runtime_task(&mut self, frame: usize, kept: usize) -> Result<Running<'a>, Shortfall> {

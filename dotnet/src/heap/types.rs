@@ -13,6 +13,7 @@ const BOX: &str = "System.Runtime.CompilerServices.AsyncTaskMethodBuilder`1+Asyn
 const RUNTIME_TASK: &str = "System.Runtime.CompilerServices.AsyncHelpers+ThunkTask";
 const CONTINUATION: &str = "System.Runtime.CompilerServices.Continuation";
 const SOURCE_CORE: &str = "System.Threading.Tasks.Sources.ManualResetValueTaskSourceCore`1";
+pub const WHEN_EACH: &str = "System.Threading.Tasks.Task+WhenEachState";
 const LIST: &str = "System.Collections.Generic.List`1";
 /// What a finished task has for a waiter, and what a blocked thread registers.
 const ROOTS: [&str; 3] = [
@@ -51,6 +52,8 @@ pub struct Type {
     pub machine: Option<Machine>,
     /// A chain that ends here is whole.
     pub is_root: bool,
+    /// What the workers of `Parallel.ForEachAsync` share.
+    pub is_parallel_loop: bool,
 }
 
 /// A [`Shape`], for a reader outside the kernel. An offset of 0 is none.
@@ -127,7 +130,15 @@ impl Describer<'_> {
                 POOLED_BOX => return self.describe_box(ancestor, true),
                 TASK => return plain(self.task_shape(ancestor)?),
                 COMPLETION_SOURCE if self.is_of_parallel(of) => {
-                    return plain(Shape::leading_to(Kind::Wrapper, offset("_task")?));
+                    return Some(Type {
+                        shape: Shape::leading_to(Kind::Wrapper, offset("_task")?),
+                        is_parallel_loop: true,
+                        ..Type::default()
+                    });
+                }
+                WHEN_EACH => {
+                    let waiter = self.waiter_in_source(offset("_waitForNextCompletedTask")?)?;
+                    return plain(Shape::leading_to(Kind::Wrapper, waiter));
                 }
                 LIST => {
                     let list = Shape::leading_to(Kind::List, offset("_items")?);
@@ -259,7 +270,7 @@ impl Describer<'_> {
         Some(Type {
             shape,
             machine: Some(machine),
-            is_root: false,
+            ..Type::default()
         })
     }
 }

@@ -57,6 +57,7 @@ enum dotnet_hint {
     HINT_ORDINARY, // no need to search it for its own sake
     HINT_RESUMES,  // search it and its callee
     HINT_LAST,     // the same, and nothing further out matters
+    HINT_STARTS,   // search it for objects of any kind; nothing further out matters
 };
 
 // An item of evidence is one word: the tag, then a u8, a u16 and a u32.

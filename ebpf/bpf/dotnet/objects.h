@@ -56,6 +56,7 @@ struct heap {
 
     u32 frame;
     u32 callee_waits;
+    u32 takes_any_object;
     u32 searched;
     u32 unhinted;
     u32 sighting_count;

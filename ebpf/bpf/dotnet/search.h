@@ -59,7 +59,8 @@ __attribute__((noinline)) int add_candidate(u64 address)
         type = *AT(heap->near, NEAR_WORDS - heap->found);
     }
     type &= ~(u64)TYPE_MARK;
-    if (heap->shape.kind < KIND_TASK)
+    bool is_any_object = heap->takes_any_object && object == address;
+    if (heap->shape.kind < KIND_TASK && !is_any_object)
         return 0;
     u32 size = size_of_object(type);
     if (address - object >= size)
@@ -71,6 +72,7 @@ __attribute__((noinline)) int add_candidate(u64 address)
     struct candidate *candidate = AT(heap->candidates, heap->candidate_count++);
     *candidate = (struct candidate){.object = object, .type = type, .size = size, .kind = heap->shape.kind};
     candidate->shape_known = heap->shape_known;
+    candidate->wanted = heap->shape.kind < KIND_TASK;
     // A state machine that is a class is the last field of its box.
     if (!heap->shape_known || heap->shape.inner)
         candidate->held = word_at(object + size - sizeof(u64));
@@ -89,7 +91,7 @@ static long search_word(u64 index, struct look *look)
     }
     *AT(heap->sightings, heap->sighting_count++) = (struct sighting){word, heap->frame};
     u64 *seen = AT(heap->seen, word / sizeof(u64));
-    if (*seen != word)
+    if (*seen != word || heap->takes_any_object)
         add_candidate(word);
     *seen = word;
     return LOOP_ON;
@@ -139,13 +141,14 @@ static long visit_frame(u64 frame, struct look *look)
 {
     struct heap *heap = look->heap;
     int hint = hint_of(frame);
+    heap->takes_any_object = hint == HINT_STARTS;
     // Once there is no more room, the agent still learns which frames have no hints.
     if (hint != HINT_ORDINARY && !heap->full)
         heap->full = (heap->callee_waits && !search_frame(frame - 1)) || !search_frame(frame);
     heap->callee_waits = hint == HINT_ORDINARY;
     if (!heap->full)
         heap->searched = frame + 1;
-    return hint == HINT_LAST ? LOOP_DONE : LOOP_ON;
+    return hint >= HINT_LAST ? LOOP_DONE : LOOP_ON;
 }
 
 static long report_sighting(u64 index, struct look *look)
