@@ -1,6 +1,6 @@
 using System.Runtime.CompilerServices;
 
-static class Leaves
+static partial class Leaves
 {
     [MethodImpl(Common.Leaf)] public static void Tasks() => Common.Burn();
     [MethodImpl(Common.Leaf)] public static void ValueTasks() => Common.Burn();

@@ -34,8 +34,11 @@ static class Program
     {
         var arguments = given.ToList();
         Common.CompactIfAsked(arguments);
-        foreach (string name in arguments.Count > 0 ? arguments : Scenes.Keys.ToList())
-            Repeat(Scenes[name]);
+        if (arguments is ["--twins"])
+            Twins.Start();
+        else
+            foreach (string name in arguments.Count > 0 ? arguments : Scenes.Keys.ToList())
+                Repeat(Scenes[name]);
         Console.WriteLine("ready");
         Console.In.ReadToEnd();
     }

@@ -22,19 +22,17 @@ static class Program
     }
 }
 
-// stack: Shop.Checkout;Cart.Total;Cart.Price;Leaves.Checkout
-// stack: Shop.Search;Cart.Total;Cart.Price;Leaves.Search
 static class Shop
 {
     public static async Task Checkout(HttpContext context)
     {
-        int total = await Cart.Total(checkout: true); // waits
+        int total = await Cart.Total(checkout: true);
         await Reply(context, total);
     }
 
     public static async Task Search(HttpContext context)
     {
-        int total = await Cart.Total(checkout: false); // waits
+        int total = await Cart.Total(checkout: false);
         await Reply(context, total);
     }
 
@@ -52,7 +50,7 @@ static class Cart
     {
         int total = 0;
         for (int item = 0; item < 2; item++)
-            total += await Price(checkout); // waits
+            total += await Price(checkout);
         return total;
     }
 

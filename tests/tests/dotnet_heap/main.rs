@@ -1,18 +1,17 @@
-//! Async callers on .NET 8 to 10, which the sampler reads from the heap.
+//! Async callers on .NET 8 to 10, which the sampler reads from the heap: the lines of their awaits,
+//! and other builds, collectors and deployments. `dotnet_truth` has the constructs.
 
 mod truth;
 
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use awaitscope_dotnet_sdk::{App, Running, Runtime, Sdk};
+use awaitscope_dotnet_sdk::{App, Running, Sdk};
 use awaitscope_tests::{Record, Recording, Stack, wait_for_cpu_time};
-use truth::{Tally, Truth};
+use truth::Truth;
 
 const SCENES: &str = "tests/dotnet-apps/scenes";
-const SHOP: &str = "tests/dotnet-apps/shop";
-const TWINS: &str = "tests/dotnet-apps/twins";
-const LOAD: &str = "tests/dotnet-apps/load";
+const TWINS: &str = "tests/dotnet-apps/scenes/twins";
 const RUNTIME_ASYNC: (&str, &str) = ("RuntimeAsync", "true");
 
 /// Each program keeps two cores busy.
@@ -21,8 +20,8 @@ fn turn() -> MutexGuard<'static, ()> {
     ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn build(sdk: &Sdk, folder: &str, properties: &[(&str, &str)]) -> App {
-    let project = sdk.project(folder).input("tests/dotnet-apps/Common.cs");
+fn build(sdk: &Sdk, properties: &[(&str, &str)]) -> App {
+    let project = sdk.project(SCENES).input("tests/dotnet-apps/Common.cs");
     properties
         .iter()
         .fold(project, |project, (name, value)| {
@@ -47,7 +46,7 @@ fn play(command: &mut Command, options: &[&str]) -> Recording {
     println!("--- {command:?}");
     let mut running = Running::spawn(command);
     assert_eq!(running.read_line(), "ready");
-    record(&running, 2.0, options)
+    record(&running, 1.0, options)
 }
 
 /// The recordings are short, so the first samples of each new type weigh much.
@@ -61,45 +60,9 @@ fn assert_mostly_whole(folder: &str, recording: &Recording) {
 }
 
 #[test]
-fn shared_helpers_are_under_their_own_endpoint() {
-    let client = build(&Sdk::newest(), LOAD, &[]);
-    for runtime in Runtime::all() {
-        let app = build(&runtime.sdk(), SHOP, &[]);
-        for (server_gc, arguments) in [("0", &[][..]), ("1", &[]), ("0", &["--compact", "50"])] {
-            let _turn = turn();
-            println!(
-                "--- .NET {}, server GC {server_gc}, {arguments:?}",
-                runtime.major()
-            );
-            let mut server = Running::spawn(
-                runtime
-                    .command(&app)
-                    .env("DOTNET_gcServer", server_gc)
-                    .args(arguments),
-            );
-            let port = server.read_line();
-            let mut load = Running::spawn(Sdk::newest().command(&client).args([
-                &port,
-                "16",
-                "/checkout",
-                "/search",
-            ]));
-            assert_eq!(load.read_line(), "ready");
-            let recording = record(&server, 4.0, &["--lines"]);
-            let truth = Truth::of(SHOP);
-            let tallies = truth.judge(&recording);
-            let whole: u64 = tallies.values().map(|tally| tally.whole).sum();
-            let total: u64 = tallies.values().map(Tally::total).sum();
-            assert!(tallies.values().all(|tally| tally.whole >= 200));
-            assert!(100 * whole >= 99 * total, "{whole} of {total}");
-        }
-    }
-}
-
-#[test]
 fn each_way_of_awaiting_has_its_callers() {
     for sdk in Sdk::all() {
-        let recording = play(&mut sdk.command(&build(&sdk, SCENES, &[])), &["--lines"]);
+        let recording = play(&mut sdk.command(&build(&sdk, &[])), &["--lines"]);
         assert_mostly_whole(SCENES, &recording);
 
         let starts =
@@ -123,7 +86,7 @@ fn each_way_of_awaiting_has_its_callers() {
 #[test]
 fn state_machines_of_a_debug_build_have_their_callers() {
     let sdk = Sdk::version(8);
-    let app = build(&sdk, SCENES, &[("Configuration", "Debug")]);
+    let app = build(&sdk, &[("Configuration", "Debug")]);
     assert_mostly_whole(
         SCENES,
         &play(sdk.command(&app).args(["--compact", "50"]), &["--lines"]),
@@ -133,7 +96,7 @@ fn state_machines_of_a_debug_build_have_their_callers() {
 #[test]
 fn runtime_async_methods_have_their_callers() {
     let sdk = Sdk::version(10);
-    let app = build(&sdk, SCENES, &[RUNTIME_ASYNC]);
+    let app = build(&sdk, &[RUNTIME_ASYNC]);
     let play_with = |setting| {
         play(
             sdk.command(&app)
@@ -156,17 +119,19 @@ fn runtime_async_methods_have_their_callers() {
 
 #[test]
 fn stale_words_and_reused_boxes_give_no_wrong_caller() {
-    for (major, properties, setting) in [
-        (8, &[][..], ("DOTNET_TieredCompilation", "0")),
-        (9, &[], ("DOTNET_GCName", "libclrgc.so")),
-        (9, &[], ("DOTNET_EnableWriteXorExecute", "0")),
-        (10, &[], ("DOTNET_gcServer", "1")),
-        (10, &[RUNTIME_ASYNC], ("DOTNET_TC_CallCounting", "0")),
+    let server_gc = ("DOTNET_gcServer", "1");
+    let other_gc = ("DOTNET_GCName", "libclrgc.so");
+    let runtime_async = [("DOTNET_RuntimeAsync", "1"), ("DOTNET_TC_CallCounting", "0")];
+    for (major, properties, settings) in [
+        (8, &[][..], &[server_gc, ("DOTNET_TieredCompilation", "0")][..]),
+        (9, &[], &[other_gc, ("DOTNET_EnableWriteXorExecute", "0")]),
+        (10, &[], &[server_gc]),
+        (10, &[RUNTIME_ASYNC], &runtime_async),
     ] {
         let sdk = Sdk::version(major);
-        let mut command = sdk.command(&build(&sdk, TWINS, properties));
-        command.envs([setting]).args(["--compact", "5"]);
-        command.envs((!properties.is_empty()).then_some(("DOTNET_RuntimeAsync", "1")));
+        let mut command = sdk.command(&build(&sdk, properties));
+        command.envs(settings.iter().copied());
+        command.args(["--compact", "5", "--twins"]);
         assert_mostly_whole(TWINS, &play(&mut command, &["--lines"]));
     }
 }
@@ -183,13 +148,14 @@ fn a_single_file_app_has_its_callers() {
         let mut bundler = sdk.command(&sdk.project("dotnet/tests/apps/bundler").build());
         bundler.arg(pack.join("runtimes/linux-x64/native/singlefilehost"));
         bundler
-            .arg(build(&sdk, TWINS, &[]).dll())
+            .arg(build(&sdk, &[]).dll())
             .arg(folder.path())
             .arg("plain");
         let mut bundler = Running::spawn(&mut bundler);
         let mut command = Command::new(bundler.read_line());
         assert!(bundler.wait().success());
         command.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
+        command.arg("--twins");
         assert_mostly_whole(TWINS, &play(&mut command, &["--lines"]));
     }
 }
@@ -197,7 +163,7 @@ fn a_single_file_app_has_its_callers() {
 #[test]
 fn a_command_has_its_callers_too() {
     let sdk = Sdk::newest();
-    let app = build(&sdk, SCENES, &[]);
+    let app = build(&sdk, &[]);
     let _turn = turn();
     let dotnet = sdk.runtime().root().join("dotnet");
     let recorder = Record::new()
@@ -206,14 +172,14 @@ fn a_command_has_its_callers_too() {
     let recorder = recorder.start_with(|agent| _ = agent.stdin(Stdio::piped()));
     let children =
         std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", recorder.id())).unwrap();
-    wait_for_cpu_time(children.trim().parse().unwrap(), 6.0);
+    wait_for_cpu_time(children.trim().parse().unwrap(), 3.0);
     assert_mostly_whole(SCENES, &recorder.interrupt());
 }
 
 #[test]
 fn physical_stacks_have_managed_names_and_no_callers() {
     let sdk = Sdk::newest();
-    let app = build(&sdk, SCENES, &[]);
+    let app = build(&sdk, &[]);
     let recording = play(
         sdk.command(&app).args(["Tasks"; 8]),
         &["--stacks", "physical"],

@@ -3,19 +3,16 @@
 
 using System.Runtime.CompilerServices;
 
-static class Program
+static class Twins
 {
-    static void Main(string[] given)
+    public static void Start()
     {
-        Common.CompactIfAsked(given.ToList());
         Common.Rounds = 3000;
         for (int pair = 0; pair < 8; pair++)
         {
             _ = Callers.Left();
             _ = Callers.Right();
         }
-        Console.WriteLine("ready");
-        Console.In.ReadToEnd();
     }
 }
 
@@ -102,7 +99,7 @@ static class Helpers
     }
 }
 
-static class Leaves
+static partial class Leaves
 {
     [MethodImpl(Common.Leaf)] public static void LeftPlain() => Common.Burn();
     [MethodImpl(Common.Leaf)] public static void RightPlain() => Common.Burn();
