@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use awaitscope_stitch::Role;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::output::label;
-use crate::profile::{FrameId, Kind, Profile};
+use crate::profile::{Frame, FrameId, Kind, Profile};
 
 const MOST_LISTED: usize = 10;
 const MOST_SAID: usize = 3;
 const FRAMES_SAID: usize = 3;
+const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
 /// Past this many stacks, the better half goes.
 const MOST_KEPT: usize = 4096;
 /// Anything shorter starves nobody.
@@ -31,18 +33,23 @@ pub struct Intervals(FxHashMap<Box<[FrameId]>, Held>);
 #[derive(Debug)]
 struct Held {
     times: Times,
-    /// How many frames at the leaf end are libraries' and say little.
-    uninteresting: usize,
+    /// The app's own frames, or all if none is known to be.
+    own: Box<[FrameId]>,
 }
 
 impl Intervals {
-    /// `stack` is root first, and the app's own frames end after `own` of them.
-    pub fn add(&mut self, stack: Vec<FrameId>, own: usize, nanoseconds: u64) {
-        let held = Held {
-            times: Times::default(),
-            uninteresting: stack.len().saturating_sub(own),
+    /// `stack` is root first.
+    pub fn add(&mut self, stack: &[(FrameId, Role)], nanoseconds: u64) {
+        let new = || {
+            let has_own = stack.iter().any(|it| it.1 == Role::App);
+            let own = stack.iter().filter(|it| it.1 == Role::App || !has_own);
+            Held {
+                times: Times::default(),
+                own: own.map(|it| it.0).collect(),
+            }
         };
-        let times = &mut self.0.entry(stack.into()).or_insert(held).times;
+        let frames = stack.iter().map(|it| it.0).collect();
+        let times = &mut self.0.entry(frames).or_insert_with(new).times;
         times.count += 1;
         times.total = times.total.saturating_add(nanoseconds);
         times.longest = times.longest.max(nanoseconds);
@@ -57,9 +64,12 @@ impl Intervals {
         let mut all = Vec::from_iter(self.0.iter().map(|(stack, held)| (&**stack, held)));
         all.sort_by_key(|(_, held)| Reverse(by(held.times)));
         let entry = |(stack, held): (&[FrameId], &Held)| {
-            let frames = || stack.iter().map(|&id| profile.frame(id));
-            let own = frames().take(stack.len() - held.uninteresting);
+            let frames = stack.iter().map(|&id| profile.frame(id));
+            let own = held.own.iter().map(|&id| profile.frame(id));
             let mut own: Vec<_> = own.filter(|it| it.kind != Kind::Marker).collect();
+            // By their names alone, the functions of a C app are not told from its library's.
+            let end = own.iter().rposition(|it| !is_in_c_library(it));
+            own.truncate(end.map_or(own.len(), |last| last + 1));
             own.dedup_by(|inner, outer| {
                 inner.name == outer.name && {
                     *outer = inner;
@@ -72,12 +82,17 @@ impl Intervals {
                 count: held.times.count,
                 seconds: Duration::from_nanos(held.times.total).as_secs_f64(),
                 longest_seconds: Duration::from_nanos(held.times.longest).as_secs_f64(),
-                stack: frames().map(|frame| label(frame, true)).collect(),
+                stack: frames.map(|frame| label(frame, true)).collect(),
                 place: near.collect::<Vec<_>>().join(" > "),
             }
         };
         all.into_iter().take(MOST_LISTED).map(entry).collect()
     }
+}
+
+fn is_in_c_library(frame: &Frame) -> bool {
+    let file = frame.module.as_deref().and_then(|it| it.rsplit('/').next());
+    file.is_some_and(|file| C_LIBRARIES.iter().any(|name| file.starts_with(name)))
 }
 
 #[derive(Debug, Serialize)]

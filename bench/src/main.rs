@@ -5,6 +5,7 @@ mod dotnet_waits;
 mod native;
 mod polls;
 mod runs;
+mod switches;
 mod usage;
 
 fn main() {
@@ -27,6 +28,9 @@ fn main() {
     }
     if wanted("polls") {
         polls::measure();
+    }
+    if wanted("switches") {
+        switches::measure();
     }
     if wanted("dotnet") {
         dotnet::measure();

@@ -18,6 +18,7 @@ enum process_flag {
     PROCESS_SAMPLED = 1,
     PROCESS_FOLLOWED = 2,    // its children are watched too
     PROCESS_BEFORE_EXEC = 4, // `image` is still the agent's own program
+    PROCESS_MANAGED = 8,     // it runs .NET
 };
 
 struct process {
@@ -34,7 +35,7 @@ struct process {
     u64 lease;
 };
 
-enum message { MESSAGE_SAMPLE, MESSAGE_WALK, MESSAGE_PAGE };
+enum message { MESSAGE_SAMPLE, MESSAGE_WALK, MESSAGE_PAGE, MESSAGE_RETURN };
 
 // The messages of one sample have the same CPU and time, and the sample itself comes last.
 struct envelope {
@@ -51,6 +52,18 @@ enum evidence {
     EVIDENCE_HEAP,     // the items of dotnet/abi.h
 };
 
+enum absence_kind { ABSENCE_NONE, ABSENCE_BLOCKED, ABSENCE_PREEMPTED };
+
+// One stay of a thread off the CPU.
+struct absence {
+    u64 since;
+    // The thread's id in the initial PID namespace.
+    u32 task;
+    u16 kind;
+    // One in 2^halvings of such absences was walked.
+    u16 halvings;
+};
+
 struct sample {
     struct envelope envelope;
     u64 image;
@@ -64,7 +77,9 @@ struct sample {
     u16 evidence;
     u16 walk_flags;
     u16 end;
-    u32 padding;
+    // Of an absence: the nanoseconds from its start that went into this sample.
+    u32 cost;
+    struct absence absence;
     // Kernel frames, user frames, then evidence. Only the used part is sent.
     u64 words[MAX_SAMPLE_WORDS];
 };
@@ -86,6 +101,10 @@ struct counters {
     u64 stacks_copied;
     u64 children_refused;
     u64 nanoseconds;
+    u64 absences_unwalked;
+    u64 absences_missed;
+    u64 absences_unsent;
+    u64 absences_refused;
 };
 
 struct pool {

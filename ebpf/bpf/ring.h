@@ -45,6 +45,16 @@ __attribute__((noinline)) u32 find_lane(u64 ring, u32 thread)
     return RING_MAX_LANES;
 }
 
+// False only if the thread is sure to be in no dispatcher. One that has no lane has never been.
+INLINE bool may_be_dispatching(u64 ring, u32 thread)
+{
+    u64 lane = find_lane(ring, thread), innermost, dispatcher;
+    u64 control = ring + RING_LANE_CONTROLS + lane * RING_LANE_CONTROL_BYTES;
+    return lane < RING_MAX_LANES &&
+           !(read_user_word(control + __builtin_offsetof(struct lane_control, innermost), &innermost) && innermost &&
+             read_user_word(innermost, &dispatcher) && dispatcher == 0);
+}
+
 static long copy_one_link(u64 index, struct run *run)
 {
     (void)index;

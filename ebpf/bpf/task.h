@@ -24,6 +24,7 @@ struct mm_struct {
     unsigned long start_stack;
 };
 struct task_struct {
+    u32 __state;
     u32 flags;
     int pid;
     int tgid;
@@ -43,7 +44,7 @@ struct task_struct {
         value;                                                                                                         \
     })
 
-enum { TASK_EXITING = 0x4, MAX_PID_LEVELS = 32 };
+enum { TASK_RUNNING = 0, TASK_EXITING = 0x4, MAX_PID_LEVELS = 32 };
 #define INITIAL_PID_NAMESPACE 0xeffffffcu
 
 // The inode of the agent's PID namespace. The loader sets it.

@@ -1,8 +1,11 @@
 //! What the BPF program is told of .NET processes. `bpf/dotnet/abi.h` gives the structures, and
 //! `awaitscope_dotnet::heap` makes them.
 
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
 use aya::Ebpf;
-use aya::maps::{HashMap, MapData};
+use aya::maps::{HashMap, IterableMap, MapData};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::{Pid, SamplerError};
@@ -39,6 +42,16 @@ impl DotnetMaps {
             hints: map("dotnet_hints").try_into().expect(typed),
             epochs: 0,
         }
+    }
+
+    /// Of the layouts, the shapes and the hints.
+    pub(crate) fn descriptors(&self) -> io::Result<[OwnedFd; 3]> {
+        let copy = |map: &MapData| map.fd().as_fd().try_clone_to_owned();
+        Ok([
+            copy(self.layouts.map())?,
+            copy(self.shapes.map())?,
+            copy(self.hints.map())?,
+        ])
     }
 
     /// From now on, the samples of `process` have [`Evidence::Heap`](crate::Evidence::Heap). All that

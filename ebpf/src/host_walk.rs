@@ -66,14 +66,23 @@ unsafe extern "C" fn process_bytes(
     to: *mut c_void,
     size: u32,
 ) -> bool {
+    // SAFETY: promised by the caller.
+    unsafe { read_process((*context.cast::<Context<'_>>()).process, address, to, size) }
+}
+
+/// Gives zeros if it fails, as the kernel's helper does.
+///
+/// # Safety
+///
+/// `to` has room for `size` bytes.
+pub(crate) unsafe fn read_process(process: Pid, address: u64, to: *mut c_void, size: u32) -> bool {
     let [local, remote] = [to, address as *mut c_void].map(|iov_base| libc::iovec {
         iov_base,
         iov_len: size as usize,
     });
     // SAFETY: promised by the caller. The kernel checks the remote range.
     unsafe {
-        let Pid(process) = (*context.cast::<Context<'_>>()).process;
-        let read = libc::process_vm_readv(process as libc::pid_t, &local, 1, &remote, 1, 0);
+        let read = libc::process_vm_readv(process.0 as libc::pid_t, &local, 1, &remote, 1, 0);
         if read != size as isize {
             to.write_bytes(0, size as usize);
         }

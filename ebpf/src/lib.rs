@@ -4,9 +4,12 @@
 //! mappings in the [`Pool`], and [`publish`](Sampler::publish)es them. A walk that meets code without
 //! a table comes with a copy of the stack, and [`Sample::finish`] goes on from there by the same rules.
 //!
+//! With [`Options::switches`], a thread that leaves the CPU inside async code gives a sample too.
+//!
 //! Needs Linux 5.17 or later with BTF, on x86_64 or aarch64.
 
 mod abi;
+mod absence;
 mod attach;
 mod clock;
 mod dotnet;
@@ -19,13 +22,16 @@ mod machine;
 mod messages;
 mod pool;
 pub mod preflight;
+mod remote;
 mod sample;
 mod sampler;
 mod sideband;
+mod switches;
 mod timer;
 mod timers;
 
 pub use abi::Counters;
+pub use absence::{Absence, AbsenceId, LONG_ABSENCE};
 pub use clock::now;
 pub use dotnet::{DotnetMaps, Epoch};
 pub use error::SamplerError;

@@ -1,11 +1,11 @@
-//! Puts the BPF program's messages together into samples.
+//! Puts the BPF program's messages together into events.
 
 use std::collections::HashMap;
 
 use zerocopy::FromBytes;
 
 use crate::abi::{self, Envelope, SampleHeader, Walk};
-use crate::{End, Evidence, Image, Pid, Sample, UnfinishedWalk};
+use crate::{End, Event, Evidence, Image, Pid, Sample, UnfinishedWalk};
 
 #[derive(Debug, Default)]
 pub struct Assembler {
@@ -14,8 +14,8 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    /// Returns the sample that `message` completes.
-    pub fn take(&mut self, message: &[u8]) -> Option<Sample> {
+    /// Returns the event that `message` completes.
+    pub fn take(&mut self, message: &[u8]) -> Option<Event> {
         let (Envelope { kind, cpu, time }, body) = Envelope::read_from_prefix(message).ok()?;
         match kind {
             abi::MESSAGE_WALK => {
@@ -31,14 +31,18 @@ impl Assembler {
             }
             abi::MESSAGE_SAMPLE => {
                 let walk = self.walks.remove(&cpu).filter(|(at, _)| *at == time);
-                sample(time, body, walk.map(|(_, walk)| walk))
+                sample(time, body, walk.map(|(_, walk)| walk)).map(Event::Sample)
+            }
+            abi::MESSAGE_RETURN => {
+                let absence = abi::Absence::read_from_bytes(body).ok()?;
+                Some(Event::Returned(absence.id(), time))
             }
             _ => None,
         }
     }
 }
 
-fn sample(time: u64, body: &[u8], unfinished: Option<Box<UnfinishedWalk>>) -> Option<Sample> {
+pub fn sample(time: u64, body: &[u8], unfinished: Option<Box<UnfinishedWalk>>) -> Option<Sample> {
     let (header, words) = SampleHeader::read_from_prefix(body).ok()?;
     let words = <[u64]>::ref_from_bytes(words).ok()?;
     let (kernel, words) = words.split_at_checked(header.kernel_frames.into())?;
@@ -59,6 +63,7 @@ fn sample(time: u64, body: &[u8], unfinished: Option<Box<UnfinishedWalk>>) -> Op
         guessed: header.walk_flags & abi::WALK_GUESSED != 0,
         in_stub: header.walk_flags & abi::WALK_FROM_STUB != 0,
         evidence: evidence(header.evidence, words.get(..header.evidence_words.into())?),
+        absence: header.absence.parse(header.cost),
         unfinished,
     })
 }

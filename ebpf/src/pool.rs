@@ -165,6 +165,11 @@ impl Pool {
         self.retired.swap(0, 1);
     }
 
+    /// The part that the kernel reads too.
+    pub(crate) fn shared_bytes(&self) -> &[u8] {
+        &self.arenas[0].bytes
+    }
+
     pub(crate) fn word(&self, index: u32) -> u32 {
         let (arena, at) = Self::place(index);
         let bytes = self.arenas[arena].bytes.get(at..);

@@ -27,7 +27,7 @@ pub(crate) fn check(options: &Options) -> Result<(), SamplerError> {
     if !options.allow_unsafe_kernel {
         check_lock_up()?;
     }
-    check_rate(options.frequency).map(drop)
+    options.frequency.map(check_rate).transpose().map(drop)
 }
 
 /// The sampler finds the kernel's fields by their names.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{MappingList, Pool, UnfinishedWalk};
+use crate::{Absence, MappingList, Pool, UnfinishedWalk};
 
 /// A process or thread id, as the agent sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -135,7 +135,7 @@ pub enum Evidence {
     Heap(Vec<u64>),
 }
 
-/// One thread at one timer tick.
+/// One thread at one timer tick, or while it is off the CPU.
 #[derive(Clone, Debug)]
 pub struct Sample {
     /// By the clock of [`now`](crate::now).
@@ -162,6 +162,8 @@ pub struct Sample {
     pub in_stub: bool,
     /// The thread's async state.
     pub evidence: Evidence,
+    /// Set if the thread was off the CPU.
+    pub absence: Option<Absence>,
     /// What is needed to go on with the walk.
     pub unfinished: Option<Box<UnfinishedWalk>>,
 }

@@ -1,5 +1,6 @@
 //! Loads the programs, tells them what to watch, and collects what they send.
 
+use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -12,19 +13,27 @@ use crate::abi::{self, Counters};
 use crate::attach::{attach_to_timers, follow_forks, map_pool};
 use crate::machine::{OBJECT, address_mask};
 use crate::messages::Assembler;
+use crate::switches::{MAX_THREADS, Switches};
 use crate::timers::{Timers, online_cpus};
-use crate::{DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, now, preflight};
+use crate::{
+    AbsenceId, DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, now, preflight,
+};
 
 /// `BPF_EXIST`: an entry that the fork program has dropped stays dropped.
 const UPDATE_ONLY: u64 = 2;
 /// Notices come from the whole machine, so they end a wait at most this often.
 const TIME_BETWEEN_NOTICES: Duration = Duration::from_millis(4);
 
+/// Per second and CPU, as far as the buffer's size goes.
+const USUAL_SWITCHES: u32 = 1000;
+
 /// How to sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Samples per second of CPU time. Not 0.
-    pub frequency: u32,
+    /// Samples per second of CPU time. Not 0. With `None`, no CPU is interrupted.
+    pub frequency: Option<u32>,
+    /// Also sample threads as they leave the CPU inside async code.
+    pub switches: bool,
     /// Go on even on a kernel that is known to lock up.
     pub allow_unsafe_kernel: bool,
 }
@@ -69,6 +78,9 @@ pub struct Description<'a> {
 /// The loaded programs. Dropping it, or the end of this process, leaves nothing in the kernel.
 pub struct Sampler {
     timers: Timers,
+    switches: Option<Switches>,
+    /// The processes that run .NET.
+    managed: HashSet<Pid>,
     messages: RingBuf<MapData>,
     processes: HashMap<MapData, u32, abi::Process>,
     counters: PerCpuArray<MapData, Counters>,
@@ -79,7 +91,7 @@ pub struct Sampler {
     running: bool,
     /// When a notice last ended a wait.
     last_notice: Instant,
-    _programs: Ebpf,
+    programs: Ebpf,
 }
 
 impl Sampler {
@@ -95,24 +107,29 @@ impl Sampler {
         let namespace = namespace
             .map_err(SamplerError::at("read /proc/self"))?
             .ino() as u32;
+        let rate = options.frequency.unwrap_or(0) + u32::from(options.switches) * USUAL_SWITCHES;
         // Half a second of samples of 1 KiB.
-        let buffer_bytes = (cpus.len() as u64 * u64::from(options.frequency) * 512)
+        let buffer_bytes = (cpus.len() as u64 * u64::from(rate) * 512)
             .clamp(4 << 20, 64 << 20)
             .next_power_of_two();
         let mut programs = EbpfLoader::new()
             .override_global("agent_namespace", &namespace, true)
             .override_global("address_mask", &address_mask(), true)
             .map_max_entries("messages", buffer_bytes as u32)
+            .map_max_entries("threads", if options.switches { MAX_THREADS } else { 1 })
             .load(OBJECT)
             .map_err(SamplerError::at("create BPF maps"))?;
         follow_forks(&mut programs).map_err(SamplerError::at("attach to forks"))?;
         let timers = attach_to_timers(&mut programs, &cpus, options.frequency)?;
 
         let dotnet = DotnetMaps::take_from(&mut programs);
+        let switches = (options.switches).then(|| Switches::attach(&mut programs, &dotnet));
         let mut map = |name| programs.take_map(name).expect("the object defines it");
         let typed = "the object defines it with this type";
         let sampler = Self {
             timers,
+            switches: switches.transpose()?,
+            managed: HashSet::new(),
             messages: RingBuf::try_from(map("messages"))
                 .map_err(SamplerError::at("map samples"))?,
             processes: map("processes").try_into().expect(typed),
@@ -122,7 +139,7 @@ impl Sampler {
             held_back: Vec::new(),
             running: false,
             last_notice: Instant::now(),
-            _programs: programs,
+            programs,
         };
         Ok((sampler, dotnet))
     }
@@ -137,6 +154,7 @@ impl Sampler {
     /// Stops them. The next [`drain`](Self::drain) gives all that is left.
     pub fn stop(&mut self) {
         self.running = false;
+        self.switches.iter_mut().for_each(Switches::stop);
         self.timers.stop(&mut self.held_back);
     }
 
@@ -153,8 +171,9 @@ impl Sampler {
     /// Describes a watched process anew. The pool must keep the mappings until the next time.
     pub fn publish(&mut self, process: Pid, description: &Description<'_>) {
         let (mappings, mapping_count) = description.mappings.index_and_count();
+        let managed = u32::from(self.managed.contains(&process)) * abi::PROCESS_MANAGED;
         let entry = abi::Process {
-            flags: flags(description.watch),
+            flags: flags(description.watch) | managed,
             serial: description.serial,
             image: description.image.map_or(0, |image| image.0),
             mappings,
@@ -166,8 +185,44 @@ impl Sampler {
         let _ = self.processes.insert(process.0, entry, UPDATE_ONLY);
     }
 
+    /// Says for the next [`publish`](Self::publish) whether `process` runs .NET, where any thread may
+    /// be in async code. Returns whether that is news.
+    pub fn set_managed(&mut self, process: Pid, is_managed: bool) -> bool {
+        match is_managed {
+            true => self.managed.insert(process),
+            false => self.managed.remove(&process),
+        }
+    }
+
+    /// Whether `process` is watched, and was not published with a ring or as managed.
+    pub fn lacks_async_code(&self, process: Pid) -> bool {
+        let entry = self.processes.get(&process.0, 0);
+        entry.is_ok_and(|entry| entry.ring == 0 && entry.flags & abi::PROCESS_MANAGED == 0)
+    }
+
+    /// Samples the threads that are off the CPU, if no sample has told of that or it is wanted
+    /// `again`. The next drain has the samples. Returns how many long absences ended too soon.
+    pub fn sample_sleepers(
+        &mut self,
+        again: impl Fn(AbsenceId) -> bool,
+    ) -> Result<u64, SamplerError> {
+        let Some(switches) = &self.switches else {
+            return Ok(0);
+        };
+        let found = switches.sample_sleepers(&mut self.programs, &self.pool, again)?;
+        self.held_back
+            .extend(found.samples.into_iter().map(Event::Sample));
+        Ok(found.missed)
+    }
+
+    /// Whether the thread has not come back yet, or had not by the [`stop`](Self::stop).
+    pub fn lasts(&self, absence: AbsenceId) -> bool {
+        self.switches.as_ref().is_some_and(|it| it.lasts(absence))
+    }
+
     /// Stops watching a process.
     pub fn forget(&mut self, process: Pid) {
+        self.managed.remove(&process);
         // It fails only for a process that is no longer watched.
         let _ = self.processes.remove(&process.0);
     }
@@ -221,7 +276,7 @@ impl Sampler {
         let horizon = if self.running { now() } else { u64::MAX };
         let mut events = std::mem::take(&mut self.held_back);
         while let Some(message) = self.messages.next() {
-            events.extend(self.assembler.take(&message).map(Event::Sample));
+            events.extend(self.assembler.take(&message));
         }
         self.timers.read(&mut events);
         if self.running {
@@ -241,6 +296,10 @@ impl Sampler {
             total.stacks_copied += cpu.stacks_copied;
             total.children_refused += cpu.children_refused;
             total.nanoseconds += cpu.nanoseconds;
+            total.absences_unwalked += cpu.absences_unwalked;
+            total.absences_missed += cpu.absences_missed;
+            total.absences_unsent += cpu.absences_unsent;
+            total.absences_refused += cpu.absences_refused;
         }
         total
     }

@@ -27,6 +27,12 @@ struct RecordHeader {
     size: u16,
 }
 
+/// What a timer runs, and how often.
+pub struct Sampling {
+    pub period_nanoseconds: u64,
+    pub program: OwnedFd,
+}
+
 #[derive(Debug)]
 pub struct Timer {
     event: OwnedFd,
@@ -37,11 +43,13 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// Opens the event, switched off.
-    pub fn open(cpu: u32, period_nanoseconds: u64, program: BorrowedFd<'_>) -> io::Result<Self> {
-        let event = open_event(cpu, period_nanoseconds)?;
-        // SAFETY: both descriptors are open, and the call takes no pointer.
-        checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
+    /// Opens the event, switched off. Without `sampling` it only counts, and never interrupts.
+    pub fn open(cpu: u32, sampling: Option<&Sampling>) -> io::Result<Self> {
+        let event = open_event(cpu, sampling.map_or(0, |it| it.period_nanoseconds))?;
+        if let Some(Sampling { program, .. }) = sampling {
+            // SAFETY: both descriptors are open, and the call takes no pointer.
+            checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
+        }
         let length = rustix::param::page_size() + BUFFER_BYTES;
         let memory = MmapOptions::new().len(length).map_raw(&event)?;
         Ok(Self {

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
-use crate::timer::Timer;
+use crate::timer::{Sampling, Timer};
 use crate::{Event, now};
 
 const MILLISECOND: u64 = 1_000_000;
@@ -20,8 +20,7 @@ const LONGEST_TIME_BETWEEN_REVIEWS: u64 = 10_000 * MILLISECOND;
 
 pub struct Timers {
     by_cpu: BTreeMap<u32, Timer>,
-    period_nanoseconds: u64,
-    program: OwnedFd,
+    sampling: Option<Sampling>,
     device_events: Option<File>,
     /// The text of that file at the last review.
     count: [u8; 24],
@@ -37,10 +36,10 @@ pub fn online_cpus() -> io::Result<Vec<u32>> {
 
 impl Timers {
     /// Opens them, switched off.
-    pub fn open(cpus: &[u32], period_nanoseconds: u64, program: OwnedFd) -> io::Result<Self> {
+    pub fn open(cpus: &[u32], sampling: Option<Sampling>) -> io::Result<Self> {
         let mut by_cpu = BTreeMap::new();
         for &cpu in cpus {
-            match Timer::open(cpu, period_nanoseconds, program.as_fd()) {
+            match Timer::open(cpu, sampling.as_ref()) {
                 // That CPU has just gone offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
                 opened => drop(by_cpu.insert(cpu, opened?)),
@@ -48,8 +47,7 @@ impl Timers {
         }
         Ok(Self {
             by_cpu,
-            period_nanoseconds,
-            program,
+            sampling,
             device_events: File::open("/sys/kernel/uevent_seqnum").ok(),
             count: Default::default(),
             reviewed: 0,
@@ -124,7 +122,7 @@ impl Timers {
         events.extend((!missing.is_empty()).then_some(Event::NoticesLost(since)));
         for cpu in missing {
             // If this fails, the next review counts the time and tries again.
-            if let Ok(timer) = Timer::open(cpu, self.period_nanoseconds, self.program.as_fd())
+            if let Ok(timer) = Timer::open(cpu, self.sampling.as_ref())
                 && timer.switch(true).is_ok()
             {
                 self.by_cpu.insert(cpu, timer);

@@ -26,15 +26,25 @@ fn libbpf_loads_the_object_well_within_the_verifiers_limit() {
         names.push(program.name().to_owned());
     }
     names.sort();
-    assert_eq!(names, ["follow_fork", "take_sample"]);
+    assert_eq!(
+        names,
+        [
+            "follow_fork",
+            "follow_switch",
+            "list_sleepers",
+            "take_sample"
+        ]
+    );
 }
 
 #[test]
 fn aya_loads_and_attaches_it() {
     let options = awaitscope_ebpf::Options {
-        frequency: 99,
+        frequency: Some(99),
+        switches: true,
         allow_unsafe_kernel: false,
     };
-    let (sampler, _) = awaitscope_ebpf::Sampler::load(&options).unwrap();
+    let (mut sampler, _) = awaitscope_ebpf::Sampler::load(&options).unwrap();
     assert_eq!(sampler.watched(), []);
+    assert_eq!(sampler.sample_sleepers(|_| true).unwrap(), 0);
 }

@@ -40,7 +40,7 @@ mod waits;
 
 pub use cause::Cause;
 pub use join::{Evidence, Physical, Snapshot, join};
-pub use present::{Marker, Names, Shown, present, present_physical};
+pub use present::{Marker, Names, Shown, present, present_blocked, present_physical};
 pub use role::Role;
 pub use stack::{Context, LogicalStack, Loss, Step};
 pub use thread::ThreadState;

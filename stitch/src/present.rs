@@ -74,6 +74,23 @@ pub fn present_physical<N: Names>(
 
 /// The frames of `stack`, root first, without those of executors and dispatchers.
 pub fn present<N: Names>(stack: &LogicalStack<N::Address>, names: &mut N) -> Vec<Shown<N::Frame>> {
+    present_logical(stack, names, false)
+}
+
+/// The same for a thread that sleeps. An executor that waits inside a task holds up that task.
+pub fn present_blocked<N: Names>(
+    stack: &LogicalStack<N::Address>,
+    names: &mut N,
+) -> Vec<Shown<N::Frame>> {
+    let is_in_task = matches!(stack.context, Context::Joined { .. });
+    present_logical(stack, names, is_in_task)
+}
+
+fn present_logical<N: Names>(
+    stack: &LogicalStack<N::Address>,
+    names: &mut N,
+    charges_task: bool,
+) -> Vec<Shown<N::Frame>> {
     if matches!(stack.context, Context::Lost(_)) {
         return present_physical(stack, names);
     }
@@ -81,7 +98,7 @@ pub fn present<N: Names>(stack: &LogicalStack<N::Address>, names: &mut N) -> Vec
     let roles: Vec<_> = frames.iter().map(|shown| role(*shown, names)).collect();
     let last = |wanted: &[Role]| roles.iter().rposition(|role| wanted.contains(role));
 
-    let driver = last(&[Role::Scheduler, Role::TaskPoll, Role::BlockOn]);
+    let driver = last(&[Role::Scheduler, Role::TaskPoll, Role::BlockOn]).filter(|_| !charges_task);
     let works_for_itself = stack.context == Context::Dispatcher
         || driver
             .is_some_and(|at| roles[at] == Role::Scheduler || !roles[at..].contains(&Role::App));

@@ -1,8 +1,10 @@
 //! From the sampler's events to joined stacks of addresses. All of it runs on one thread, in the
 //! order in which things happened, so each sample meets the mappings and records of its own moment.
 
+mod absences;
 mod address_space;
 mod app_ring;
+mod blocked;
 mod lanes;
 mod lists;
 mod lives;
@@ -28,6 +30,8 @@ use anyhow::{Result, ensure};
 use awaitscope_ebpf::{Event, Pid, Sampler, Watch, now};
 use rustc_hash::FxHashMap;
 
+use self::absences::Absences;
+use self::blocked::Lookout;
 use self::modules::Modules;
 use self::process::Process;
 use self::ring_search::Rings;
@@ -57,6 +61,10 @@ pub struct Capture {
     processes: FxHashMap<Pid, Process>,
     rings: Rings,
     dotnet: Runtimes,
+    absences: Absences,
+    lookout: Lookout,
+    /// For the naming thread, once some absences have ended.
+    postponed: Vec<Message>,
     /// The children of this process are recorded.
     launcher: Option<Pid>,
     /// Notices from before this time may be missing.
@@ -81,6 +89,9 @@ impl Capture {
             processes: FxHashMap::default(),
             rings: Rings::new(mode),
             dotnet,
+            absences: Absences::default(),
+            lookout: Lookout::default(),
+            postponed: Vec::new(),
             launcher: None,
             end_of_gap: 0,
             pause: SHORTEST_PAUSE,
@@ -114,8 +125,10 @@ impl Capture {
             if self.stacks == Stacks::Logical && process.has_its_id(&self.shared) {
                 process.ring.look(process.pid, &mut self.rings);
             }
+            (self.shared.sampler).set_managed(process.pid, self.dotnet.follows(process.pid));
             process.publish(&mut self.shared);
         }
+        self.take_first_look();
         Ok(())
     }
 
@@ -149,12 +162,15 @@ impl Capture {
         }
         self.take_events();
         self.tend_processes();
+        self.find_async_code();
+        self.look_for_sleepers();
         self.pass_on_waits();
         let joined = self.dotnet.tick();
         self.pass_on_all(joined);
         if self.last_sweep.elapsed() > TIME_BETWEEN_SWEEPS {
             self.last_sweep = Instant::now();
             self.sweep();
+            self.keep_modules_in_use();
             self.stats.take_counters(self.shared.sampler.counters());
         }
         std::mem::take(&mut self.shared.outbox)
@@ -162,11 +178,15 @@ impl Capture {
 
     /// Stops sampling and lets go of the apps. Returns the last work for the naming thread.
     pub fn finish(mut self) -> (Vec<Message>, Stats) {
+        self.take_last_look();
+        let stop = now();
         self.shared.sampler.stop();
         self.end_waits();
         let mut last = self.tick();
+        self.end_absences(stop);
         let joined = self.dotnet.finish();
         self.pass_on_all(joined);
+        self.count_lost_absences();
         last.append(&mut self.shared.outbox);
         for process in self.processes.values_mut() {
             process.ring.detach(&mut self.rings);
@@ -185,6 +205,10 @@ impl Capture {
         for event in self.shared.sampler.drain() {
             match event {
                 Event::Sample(sample) => self.take_sample(sample),
+                Event::Returned(absence, time) => {
+                    let stack = self.absences.returned(absence, time);
+                    self.pass_on_absences(stack);
+                }
                 Event::Notice(notice) => self.take_notice(notice),
                 Event::NoticesLost(_) => self.read_all_anew(),
                 Event::Throttled(_) => self.stats.throttles += 1,

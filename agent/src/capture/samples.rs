@@ -4,8 +4,9 @@ use awaitscope_ebpf::{End, Sample};
 use awaitscope_stitch::{Context, Physical};
 
 use super::Capture;
+use super::absences::Stack;
 use crate::cli::Stacks;
-use crate::dotnet::{Done, Output, Waiting};
+use crate::dotnet::{Away, Done, Output, Waiting};
 use crate::jit::Sampled;
 use crate::naming::{JoinedSample, Message};
 use crate::spent::Spent;
@@ -16,7 +17,10 @@ impl Capture {
         let (pid, shared) = (sample.process, &mut self.shared);
         let process = self.processes.get_mut(&pid).expect("it is known by now");
         process.complete(&mut sample, shared);
-        self.stats.frame_pointer_walks += u64::from(sample.guessed);
+        match sample.absence {
+            Some(absence) => self.absences.sampled(absence),
+            None => self.stats.frame_pointer_walks += u64::from(sample.guessed),
+        }
         let may_read = process.has_its_id(shared);
         if may_read {
             self.dotnet
@@ -54,17 +58,38 @@ impl Capture {
             kernel: sample.kernel,
             end: sample.end,
             reason: None,
+            // The sampler has passed over the threads that it knew to be in no dispatcher.
+            absence: (sample.absence).map(|absence| Away {
+                id: absence.id,
+                seems_async: !sample.end.is_whole(),
+            }),
         };
-        self.pass_on(done, jit);
+        self.take_joined(done, jit);
     }
 
     pub(super) fn pass_on_all(&mut self, output: Output) {
         self.shared.outbox.extend(output.before);
         for done in output.samples {
-            self.pass_on(done, None);
+            self.take_joined(done, None);
         }
         self.shared.outbox.extend(output.after);
         self.stats.add_dotnet(output.counts);
+    }
+
+    fn take_joined(&mut self, done: Done, jit: Option<Sampled>) {
+        if done.absence.is_none() {
+            return self.pass_on(done, jit);
+        }
+        let stack = self.absences.joined(done, jit);
+        self.pass_on_absences(stack);
+    }
+
+    pub(super) fn pass_on_absences(&mut self, stacks: impl IntoIterator<Item = Stack>) {
+        for Stack { done, jit, pieces } in stacks {
+            for (done, jit) in std::iter::repeat_n((done, jit), pieces as usize) {
+                self.pass_on(done, jit);
+            }
+        }
     }
 
     fn pass_on(&mut self, done: Done, jit: Option<Sampled>) {

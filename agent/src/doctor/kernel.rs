@@ -62,6 +62,10 @@ pub fn examine(privileges: &Privileges, allow_unsafe_kernel: bool) -> Section {
         true => Finding::required("sampler", sample_self(allow_unsafe_kernel)),
         false => Finding::unknown("sampler", "until what has failed is mended"),
     });
+    checks.push(match may_sample && !has_failed {
+        true => super::switches::examine(allow_unsafe_kernel),
+        false => Finding::unknown(super::switches::NAME, "until what has failed is mended"),
+    });
     let title = format!(
         "Linux {} on {}",
         preflight::release(),
@@ -147,7 +151,8 @@ fn seccomp() -> Finding {
 
 fn sample_self(allow_unsafe_kernel: bool) -> Result<&'static str> {
     let (mut sampler, _) = Sampler::load(&Options {
-        frequency: DEFAULT_FREQUENCY,
+        frequency: Some(DEFAULT_FREQUENCY),
+        switches: false,
         allow_unsafe_kernel,
     })?;
     sampler.watch(Pid(Proc::own().0), Watch::Process)?;

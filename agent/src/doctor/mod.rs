@@ -12,6 +12,7 @@ mod privileges;
 mod process;
 mod runtime;
 mod show;
+mod switches;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;

@@ -26,7 +26,7 @@ pub use self::heap::{ProcessFiles, Subject};
 pub use self::places::Places;
 pub use self::recognition::{Recognition, globals, is_assembly, is_code_heap};
 use self::runtime::Runtime;
-pub use self::sample::{Done, Waiting};
+pub use self::sample::{Away, Done, Waiting, runs_task};
 use self::session::Sessions;
 use crate::cli::{Mode, Stacks};
 use crate::naming::Message;

@@ -1,9 +1,9 @@
 //! A sample of a .NET process, between its arrival and its join.
 
 use awaitscope_dotnet::async_profiler;
-use awaitscope_dotnet::code::CodeMap;
+use awaitscope_dotnet::code::{Code, CodeMap};
 use awaitscope_dotnet::heap::{self, HeapSample};
-use awaitscope_ebpf::{End, Evidence, Sample};
+use awaitscope_ebpf::{AbsenceId, End, Evidence, Sample};
 use awaitscope_stitch::{Context, LogicalStack, Physical};
 
 use super::places::Places;
@@ -22,6 +22,7 @@ pub struct Waiting {
 }
 
 /// A sample that is ready to be counted and named.
+#[derive(Clone)]
 pub struct Done {
     pub process: ProcessLabel,
     pub stack: LogicalStack<Place>,
@@ -30,6 +31,15 @@ pub struct Done {
     pub end: End,
     /// Why its context is lost or its callers are cut short, if the stack does not say.
     pub reason: Option<&'static str>,
+    /// Set for a sample of a thread that was off the CPU. Its `spent` is not known yet.
+    pub absence: Option<Away>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Away {
+    pub id: AbsenceId,
+    /// The thread is in async code, even if the join has found none.
+    pub seems_async: bool,
 }
 
 impl Waiting {
@@ -71,7 +81,17 @@ impl Waiting {
         let stack = physical
             .unjoined(Context::None)
             .map(|address| self.place(address, code, places));
-        self.done(stack, None)
+        let resumes = |&address: &u64| {
+            code.at(address, self.sample.time)
+                .is_some_and(|it| runs_task(it))
+        };
+        let seems_async = self.sample.absence.is_some() && self.sample.user.iter().any(resumes);
+        let mut done = self.done(stack, None);
+        done.absence = done.absence.map(|away| Away {
+            seems_async,
+            ..away
+        });
+        done
     }
 
     pub fn joined_by_heap(self, joined: heap::Joined, code: &CodeMap, places: &mut Places) -> Done {
@@ -120,6 +140,18 @@ impl Waiting {
             kernel: self.sample.kernel,
             end: self.sample.end,
             reason,
+            absence: self.sample.absence.map(|absence| Away {
+                id: absence.id,
+                seems_async: false,
+            }),
         }
     }
+}
+
+/// Whether `code` resumes an async method or runs a task's delegate. For where there is no join.
+pub fn runs_task(code: &Code) -> bool {
+    let of_tasks = |prefix| code.type_name.starts_with(prefix);
+    of_tasks("System.Runtime.CompilerServices.") && code.type_name.contains("StateMachineBox`1")
+        || of_tasks("System.Threading.Tasks.Task") && code.name == "ExecuteWithThreadLocal"
+        || code.name.starts_with("IL_STUB_AsyncResume")
 }

@@ -24,6 +24,7 @@ pub use self::source::Source;
 pub use self::writer::{Writer, is_dump};
 
 /// What the naming thread needs to know of a sample whose process generates code.
+#[derive(Clone)]
 pub struct Sampled {
     pub names: Arc<JitNames>,
     pub time: u64,

@@ -3,7 +3,9 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use awaitscope_stitch::{Cause, LogicalStack, Names, Role, Shown, Step, present, present_physical};
+use awaitscope_stitch::{
+    Cause, LogicalStack, Names, Role, Shown, Step, present, present_blocked, present_physical,
+};
 use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
 use rustc_hash::FxHashMap;
 
@@ -18,6 +20,7 @@ use crate::spent::{Scale, Spent};
 use crate::worst::LONG_POLL;
 
 const SAMPLES_BETWEEN_SETTLING: u64 = 256;
+const SPAWN_BLOCKING: &str = "awaitscope_sdk::task::spawn_blocking";
 
 /// Frames that look the same can differ in their role.
 type Named = (FrameId, Role);
@@ -122,9 +125,10 @@ impl Namer {
             return;
         }
         self.weight = self.weight.saturating_add(weight);
+        let listed = self.for_worst(&sample);
         let Some(jit) = sample.jit.take() else {
-            let shown = shown(stacks, &sample.stack, self);
-            self.note_interval(sample.spent, &shown, Some);
+            let shown = shown(stacks, sample.spent, &sample.stack, self);
+            self.note_interval(listed, &shown, Some);
             let stack = self.complete(shown, sample.leaf(), &sample.kernel, Some);
             if weight > 0 {
                 self.profile.add(sample.process, &stack, weight);
@@ -136,8 +140,13 @@ impl Namer {
         let mut addresses = jit.addresses.into_iter();
         let leaf = sample.leaf();
         let stack = (sample.stack).map(|place| (place, addresses.next().unwrap_or(0)));
-        let shown = shown(stacks, &stack, &mut Slots::new(self, &mut held));
-        self.note_interval(sample.spent, &shown, Slot::named);
+        let shown = shown(
+            stacks,
+            sample.spent,
+            &stack,
+            &mut Slots::new(self, &mut held),
+        );
+        self.note_interval(listed, &shown, Slot::named);
         let stack = self.complete(shown, leaf, &sample.kernel, Slot::named);
         if weight > 0 {
             held.add(sample.process, jit.time, &stack, weight);
@@ -145,24 +154,41 @@ impl Namer {
         self.held.insert(key, held);
     }
 
+    /// `None` for a block on a thread that is there for blocking, which starves nobody.
+    fn for_worst(&mut self, sample: &JoinedSample) -> Option<Spent> {
+        if !matches!(sample.spent, Spent::Blocked(_)) {
+            return Some(sample.spent);
+        }
+        let site = sample
+            .stack
+            .steps
+            .windows(2)
+            .rev()
+            .find_map(|pair| match pair {
+                [Step::Call(site), Step::Spawn] => Some(*site),
+                _ => None,
+            });
+        let spawners = site.map_or(Vec::new(), |site| self.frames(site, false).to_vec());
+        let mut names = spawners.iter().map(|it| &self.profile.frame(it.0).name);
+        (!names.any(|name| **name == *SPAWN_BLOCKING)).then_some(sample.spent)
+    }
+
     fn note_interval<F: Copy>(
         &mut self,
-        spent: Spent,
+        spent: Option<Spent>,
         shown: &[Shown<(F, Role)>],
         named: impl Fn(F) -> Option<FrameId>,
     ) {
         let (intervals, nanoseconds) = match spent {
-            Spent::Blocked(time) => (&mut self.profile.blocks, time),
-            Spent::Poll(time) => (&mut self.profile.polls, time),
+            Some(Spent::Blocked(time)) => (&mut self.profile.blocks, time),
+            Some(Spent::Poll(time)) => (&mut self.profile.polls, time),
             _ => return,
         };
         let frames = shown.iter().filter_map(|shown| match *shown {
             Shown::Frame((frame, role)) => Some((named(frame)?, role)),
             Shown::Marker(_) => None,
         });
-        let (stack, roles): (Vec<_>, Vec<_>) = frames.unzip();
-        let own = roles.iter().rposition(|role| *role == Role::App);
-        intervals.add(stack, own.map_or(roles.len(), |at| at + 1), nanoseconds);
+        intervals.add(&Vec::from_iter(frames), nanoseconds);
     }
 
     /// Adds markers and kernel frames. `named` tells which frame of the profile an `F` is, if it is one yet.
@@ -292,10 +318,12 @@ fn anonymous(address: u64) -> Frame {
 
 fn shown<N: Names>(
     stacks: Stacks,
+    spent: Spent,
     stack: &LogicalStack<N::Address>,
     names: &mut N,
 ) -> Vec<Shown<N::Frame>> {
     match stacks {
+        Stacks::Logical if matches!(spent, Spent::Blocked(_)) => present_blocked(stack, names),
         Stacks::Logical => present(stack, names),
         Stacks::Physical => present_physical(stack, names),
     }

@@ -15,7 +15,7 @@ use self::command::Launched;
 use self::priority::Precedence;
 use self::stop::Stop;
 use crate::capture::Capture;
-use crate::cli::{Record, Stacks};
+use crate::cli::{Mode, Record, Stacks};
 use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
@@ -37,8 +37,10 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
         .collect::<Result<Vec<_>>>()?;
     let mut search = results.debug.local_search()?;
+    let frequency = (results.mode != Mode::Wait).then_some(arguments.frequency);
     let (sampler, dotnet_maps) = Sampler::load(&Options {
-        frequency: arguments.frequency,
+        frequency,
+        switches: results.mode.has_waits(),
         allow_unsafe_kernel: arguments.allow_unsafe_kernel,
     })?;
     let mut stop = Stop::on_signals()?;
@@ -78,10 +80,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         exits.push((command.exit_handle()?, None));
     }
     let (start, started) = (SystemTime::now(), Instant::now());
-    console::say(format_args!(
-        "Recording {title} at {} Hz. Ctrl-C stops.",
-        arguments.frequency
-    ));
+    let rate = frequency.map_or(String::new(), |frequency| format!(" at {frequency} Hz"));
+    console::say(format_args!("Recording {title}{rate}. Ctrl-C stops."));
     stop.arm(exits, arguments.duration);
     let precedence = Precedence::take();
     while !stop.is_due() {
@@ -94,7 +94,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let duration = started.elapsed();
     let (last, mut stats) = capture.finish();
     drop(precedence);
-    (stats.frequency, stats.seconds) = (arguments.frequency, duration.as_secs_f64());
+    (stats.frequency, stats.seconds) = (frequency.unwrap_or(0), duration.as_secs_f64());
     naming.send(last);
     console::end_progress();
     let about = About {

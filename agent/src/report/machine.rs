@@ -8,11 +8,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use awaitscope_symbolizer::{Binary, DebugSearch, FileOffset};
+use awaitscope_symbolizer::{Binary, DebugSearch, FileOffset, Symbolizer};
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId};
 use rustc_hash::FxHashMap;
 
+use super::trampolines::Trampolines;
 use crate::naming::{Message, ModuleFile, ModuleId, Place};
 use crate::profile::ProcessLabel;
 use crate::target::Root;
@@ -51,6 +52,7 @@ pub struct Machine {
     has_our_release: bool,
     /// It is the kernel that runs here, at the same address.
     has_our_kernel: bool,
+    pub trampolines: Trampolines,
     /// For the naming thread.
     pub news: Vec<Message>,
 }
@@ -67,6 +69,7 @@ impl Machine {
             modules: FxHashMap::default(),
             has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
             has_our_kernel: false,
+            trampolines: Trampolines::default(),
             news: Vec::new(),
         }
     }
@@ -172,6 +175,11 @@ impl Machine {
             };
             let binary = binaries.find(|binary| file.has_id(binary.build_id()));
             let binary = binary.or_else(in_folders).map(Arc::new);
+            if let Some(binary) = binary.clone() {
+                let (path, root, search) =
+                    (path.to_owned(), self.root.clone(), self.search.clone());
+                (self.trampolines).add(next, move || Symbolizer::new(binary, &path, root, &search));
+            }
             let module = ModuleFile::new(path, binary, self.root.clone());
             self.news.push(Message::Module(next, module));
             next

@@ -13,8 +13,10 @@ mod generated;
 mod input;
 mod machine;
 mod perf;
+mod perf_switches;
 mod tally;
 mod traced;
+mod trampolines;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use self::generated::Generated;
 use self::input::Inputs;
 use self::machine::Machine;
 use self::perf::{Happening, PerfData, PerfSample};
+use self::perf_switches::SWITCH_OPTIONS;
 use self::tally::Tally;
 use crate::cli::Report;
 use crate::console;
@@ -34,7 +37,7 @@ use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::naming::Naming;
 use crate::output::Outputs;
 use crate::profile::About;
-use crate::spent::Scale;
+use crate::spent::{Scale, Spent};
 use crate::target::Root;
 
 pub fn run(arguments: &Report) -> Result<ExitCode> {
@@ -42,7 +45,8 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     let mut search = results.debug.local_search()?;
     let inputs = Inputs::open(&arguments.inputs)?;
     let name = inputs.perf.path.display();
-    let mut perf = PerfData::open(&inputs.perf.bytes).with_context(|| name.to_string())?;
+    let mut perf =
+        PerfData::open(&inputs.perf.bytes, results.mode).with_context(|| name.to_string())?;
     ensure!(
         perf.is_monotonic || inputs.nettraces.is_empty(),
         "{name} has another clock than a nettrace; record it with perf record -k mono"
@@ -53,6 +57,11 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     if !perf.has_user_stacks {
         console::warn(format_args!(
             "{name} has no frame-pointer stacks, so samples have no callers; record with -g"
+        ));
+    }
+    if results.mode.has_waits() && !perf.has_switches {
+        console::warn(format_args!(
+            "{name} has no context switches, so blocked threads are missing; record with {SWITCH_OPTIONS}"
         ));
     }
     let root = Arc::new(Root::beside(inputs.folders()));
@@ -89,6 +98,8 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
                 let keys = [Some(sample.process.pid), None];
                 match keys.into_iter().find(|key| traced.contains_key(key)) {
                     Some(key) => traced.entry(key).or_default().push(sample),
+                    None if sample.spent != Spent::Cpu
+                        && !sample.places.iter().any(|&it| machine.trampolines.has(it)) => {}
                     None => {
                         let names = generated.names_of(sample.process.pid);
                         tally.add_native(sample, names);
@@ -102,6 +113,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
             None => break,
         }
     }
+    (tally.stats.waits).lose("switch_buffer_full", perf.switches.lost);
     for nettrace in &inputs.nettraces {
         let samples = traced.remove(&nettrace.trace.process).unwrap_or_default();
         traced::join(nettrace, samples, results.view.stacks, &root, &mut tally)?;
@@ -110,7 +122,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     generated.warn_of_unused();
     let (profile, mut stats) = tally.finish()?;
     let (first, last) = times.unwrap_or_default();
-    let duration = Duration::from_nanos(last - first);
+    let duration = Duration::from_nanos(last.max(perf.switches.time) - first);
     stats.frequency = (1.0 / perf.period.as_secs_f64()).round() as u32;
     stats.taken = stats.samples.saturating_add(stats.lost);
     stats.seconds = duration.as_secs_f64();

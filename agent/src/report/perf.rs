@@ -1,6 +1,6 @@
 //! Reads the samples of a `perf.data`, each with what was mapped at its frames.
 
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -13,8 +13,11 @@ use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, PerfRecordIter};
 
 use super::bounds::{self, Layout};
 use super::machine::Machine;
+use super::perf_switches::{Switches, samples_departures};
+use crate::cli::Mode;
 use crate::naming::Place;
 use crate::profile::ProcessLabel;
+use crate::spent::Spent;
 
 /// The default of `kernel.perf_event_max_stack`. Nothing but its length tells that a stack was cut.
 const USUAL_MAX_FRAMES: usize = 127;
@@ -25,6 +28,7 @@ pub struct PerfSample {
     pub process: ProcessLabel,
     pub thread: u32,
     pub time: u64,
+    pub spent: Spent,
     /// Leaf first, and inside instructions.
     pub user: Vec<u64>,
     /// By user frame.
@@ -40,18 +44,29 @@ pub enum Happening {
     Throttled,
 }
 
+/// An event whose samples count.
+struct Wanted {
+    /// Otherwise it measures CPU time.
+    is_departure: bool,
+    max_frames: usize,
+    has_user_stacks: bool,
+}
+
 pub struct PerfData<'a> {
     file: PerfFile,
     records: PerfRecordIter<Cursor<&'a [u8]>>,
-    /// By event: its longest stack, if it measures CPU time.
-    wanted: Vec<Option<usize>>,
+    /// By event.
+    wanted: Vec<Option<Wanted>>,
+    /// They are wanted, and in the file.
+    pub has_switches: bool,
+    pub switches: Switches,
     pub period: Duration,
     pub is_monotonic: bool,
     pub has_user_stacks: bool,
 }
 
 impl<'a> PerfData<'a> {
-    pub fn open(bytes: &'a [u8]) -> Result<Self> {
+    pub fn open(bytes: &'a [u8], mode: Mode) -> Result<Self> {
         let reader = match bounds::check(bytes) {
             Ok(Layout::Pipe) => PerfFileReader::parse_pipe(Cursor::new(bytes)),
             Ok(Layout::File) => PerfFileReader::parse_file(Cursor::new(bytes)),
@@ -83,9 +98,18 @@ impl<'a> PerfData<'a> {
             0 => USUAL_MAX_FRAMES,
             frames => frames.into(),
         };
-        let wanted = events.iter();
+        let is_departure = |event| mode.has_waits() && samples_departures(event, &events);
+        let wanted = events.iter().map(|event| {
+            (measures_time(event) || is_departure(event)).then(|| Wanted {
+                is_departure: is_departure(event),
+                max_frames: max_frames(event),
+                has_user_stacks: has_user_stacks(event),
+            })
+        });
         Ok(Self {
-            wanted: (wanted.map(|it| measures_time(it).then(|| max_frames(it)))).collect(),
+            wanted: wanted.collect(),
+            has_switches: events.iter().any(is_departure),
+            switches: Switches::default(),
             period: Duration::from_nanos(nanoseconds),
             is_monotonic: matches!(first.clock, PerfClock::ClockId(ClockId::Monotonic)),
             has_user_stacks: has_user_stacks(first),
@@ -107,14 +131,53 @@ impl<'a> PerfData<'a> {
     }
 
     /// The next in the order of time. `machine` learns of all that happened before it.
+    /// A stay off the CPU comes when it ends, with the time of its start.
     pub fn next(&mut self, machine: &mut Machine) -> Result<Option<Happening>> {
-        let mut next = next(&mut self.records, &mut self.file, &self.wanted, machine)?;
-        if let Some(Happening::Sample(sample)) = &mut next
-            && !self.has_user_stacks
-        {
+        while let Some(record) = self.records.next_record(&mut self.file)? {
+            let PerfFileRecord::EventRecord { attr_index, record } = record else {
+                continue;
+            };
+            let switches = &mut self.switches;
+            if self.has_switches {
+                switches.time = switches.time.max(record.timestamp().unwrap_or(0));
+            }
+            let happening = match record.parse()? {
+                EventRecord::Sample(record) => match self.wanted.get(attr_index) {
+                    Some(Some(wanted)) if wanted.is_departure => {
+                        switches.leave(wanted.sample(&record, machine));
+                        None
+                    }
+                    Some(Some(wanted)) => Some(Happening::Sample(wanted.sample(&record, machine))),
+                    _ => None,
+                },
+                EventRecord::ContextSwitch(switch) => (record.common_data()?.tid)
+                    .and_then(|thread| switches.follow(thread.cast_unsigned(), &switch))
+                    .map(Happening::Sample),
+                EventRecord::Lost(lost) => {
+                    switches.doubt();
+                    Some(Happening::Lost(lost.count))
+                }
+                EventRecord::Throttle(_) => Some(Happening::Throttled),
+                change => {
+                    machine.apply(change);
+                    None
+                }
+            };
+            if happening.is_some() {
+                return Ok(happening);
+            }
+        }
+        Ok(self.switches.next_unended().map(Happening::Sample))
+    }
+}
+
+impl Wanted {
+    fn sample(&self, record: &SampleRecord<'_>, machine: &mut Machine) -> PerfSample {
+        let mut sample = sample(record, self.max_frames, machine);
+        if !self.has_user_stacks {
             sample.cut = Some(NO_CALL_GRAPH);
         }
-        Ok(next)
+        sample
     }
 }
 
@@ -126,32 +189,6 @@ fn has_user_stacks(event: &PerfEventAttr) -> bool {
 fn is_clock(event: &PerfEventAttr) -> bool {
     use SoftwareCounterType::{CpuClock, TaskClock};
     matches!(event.type_, PerfEventType::Software(CpuClock | TaskClock))
-}
-
-fn next(
-    records: &mut PerfRecordIter<impl Read>,
-    file: &mut PerfFile,
-    wanted: &[Option<usize>],
-    machine: &mut Machine,
-) -> Result<Option<Happening>> {
-    while let Some(record) = records.next_record(file)? {
-        let PerfFileRecord::EventRecord { attr_index, record } = record else {
-            continue;
-        };
-        return Ok(Some(match record.parse()? {
-            EventRecord::Sample(record) => match wanted.get(attr_index) {
-                Some(&Some(max_frames)) => Happening::Sample(sample(&record, max_frames, machine)),
-                _ => continue,
-            },
-            EventRecord::Lost(lost) => Happening::Lost(lost.count),
-            EventRecord::Throttle(_) => Happening::Throttled,
-            change => {
-                machine.apply(change);
-                continue;
-            }
-        }));
-    }
-    Ok(None)
 }
 
 fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -> PerfSample {
@@ -180,6 +217,7 @@ fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -
         process: machine.label(pid),
         thread: record.tid.unwrap_or(0).cast_unsigned(),
         time: record.timestamp.unwrap_or(0),
+        spent: Spent::Cpu,
         places: user.iter().map(|&it| machine.place(pid, it)).collect(),
         user,
         kernel,

@@ -66,12 +66,12 @@ impl Tally {
         jit: Option<Sampled>,
     ) {
         self.stats
-            .count(&stack, Spent::Cpu, sample.cut.unwrap_or_default(), reason);
-        self.stats.frame_pointer_walks += 1;
+            .count(&stack, sample.spent, sample.cut.unwrap_or_default(), reason);
+        self.stats.frame_pointer_walks += u64::from(sample.spent == Spent::Cpu);
         self.send([Message::Sample(JoinedSample {
             process: sample.process,
             stack,
-            spent: Spent::Cpu,
+            spent: sample.spent,
             without_stack: None,
             kernel: sample.kernel,
             jit,

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file, time_file};
 use awaitscope_dotnet::code::CodeMap;
+use awaitscope_stitch::Context;
 
 use super::input::Nettrace;
 use super::perf::PerfSample;
 use super::tally::{Tally, physical};
 use crate::cli::Stacks;
 use crate::console;
-use crate::dotnet::{Places, waits};
+use crate::dotnet::{Places, runs_task, waits};
 use crate::naming::{JoinedSample, Place};
 use crate::profile::ProcessLabel;
+use crate::spent::Spent;
 use crate::stats::DotnetCounts;
 use crate::target::Root;
 
@@ -112,6 +114,9 @@ fn for_records(sample: PerfSample) -> Sample<PerfSample> {
 
 fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally) {
     let Joined { tag, stack, reason } = joined;
+    if tag.spent != Spent::Cpu && matches!(stack.context, Context::None | Context::Dispatcher) {
+        return;
+    }
     let stack = stack.map(|frame| {
         let mapped = mapped(&tag, frame.address);
         places.recorded(frame, mapped)
@@ -121,6 +126,13 @@ fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally
 }
 
 fn add_physical(sample: PerfSample, code: &CodeMap, places: &mut Places, tally: &mut Tally) {
+    let resumes = |&address: &u64| {
+        code.at(address, sample.time)
+            .is_some_and(|it| runs_task(it))
+    };
+    if sample.spent != Spent::Cpu && !sample.user.iter().any(resumes) {
+        return;
+    }
     let mut frames = sample.user.clone();
     code.repair(&mut frames, sample.time);
     let place = |&address: &u64| {

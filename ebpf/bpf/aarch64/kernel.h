@@ -5,7 +5,7 @@
 #include "../helpers.h"
 #include "../walk.h"
 
-enum { CALL_CLONE = 220, CALL_EXECVE = 221, CALL_EXECVEAT = 281, CALL_CLONE3 = 435 };
+enum { CALL_SCHED_YIELD = 124, CALL_CLONE = 220, CALL_EXECVE = 221, CALL_EXECVEAT = 281, CALL_CLONE3 = 435 };
 enum { STATE_IS_32_BIT = 0x10 };
 
 // The start of the kernel's pt_regs. Up to `pstate` it is part of the ABI.
@@ -31,6 +31,13 @@ INLINE bool is_user_mode(const struct saved_registers *interrupted)
 {
     const u64 exception_level = 0xf;
     return (interrupted->state.pstate & exception_level) == 0;
+}
+
+INLINE bool is_yielding(const struct saved_registers *saved)
+{
+    s32 call;
+    bpf_probe_read_kernel(&call, sizeof(call), &saved->state.system_call);
+    return call == CALL_SCHED_YIELD;
 }
 
 INLINE bool follows_system_call(u64 pc)

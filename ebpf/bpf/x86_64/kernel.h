@@ -5,7 +5,7 @@
 #include "../helpers.h"
 #include "../walk.h"
 
-enum { CALL_CLONE = 56, CALL_EXECVE = 59, CALL_EXECVEAT = 322, CALL_CLONE3 = 435 };
+enum { CALL_SCHED_YIELD = 24, CALL_CLONE = 56, CALL_EXECVE = 59, CALL_EXECVEAT = 322, CALL_CLONE3 = 435 };
 enum { SEGMENT_OF_32_BIT_CODE = 0x23, CLONE_VM = 0x100, LONGEST_CHECK_OF_RESULT = 8 };
 
 // The order of the kernel's pt_regs, which is part of its ABI.
@@ -23,6 +23,13 @@ struct thread_struct {
 INLINE bool is_user_mode(const struct saved_registers *interrupted)
 {
     return interrupted->cs & 3;
+}
+
+INLINE bool is_yielding(const struct saved_registers *saved)
+{
+    u64 call;
+    bpf_probe_read_kernel(&call, sizeof(call), &saved->system_call);
+    return call == CALL_SCHED_YIELD;
 }
 
 // Which of the clone calls, if any, has just returned to the address in rcx.

@@ -11,6 +11,7 @@ macro_rules! leaves {
     )*};
 }
 
+mod blocking;
 mod chains;
 mod tasks;
 mod threads;
@@ -30,6 +31,7 @@ fn main() {
         "suspensions" => chains::play(number(), chains::Plot::Suspend),
         "nested" => chains::play(number(), chains::Plot::Nest),
         "truth" => truth::play(&arguments[1..]),
+        scene if scene.starts_with("blocking") => blocking::play(scene),
         scene if scene.starts_with("threads") => threads::play(scene),
         scene if scene.starts_with("waits") => waits::play(scene),
         scene => tasks::play(scene),
