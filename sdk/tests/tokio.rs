@@ -75,12 +75,12 @@ mod frames {
     }
 
     #[frame]
-    async fn generic<F: Fn(u8) -> Vec<u8>, const N: usize>(
+    async fn generic<F, const N: usize>(
         make: F,
         counter: Cell<u8>,
     ) -> Option<impl Iterator<Item = u8>>
     where
-        F: Send,
+        F: Fn(u8) -> Vec<u8> + Send,
     {
         counter.set(N as u8);
         yield_now().await;

@@ -42,7 +42,6 @@ fn judge(runtime: &Runtime, mode: &Mode) -> Verdict {
     let mut command = runtime.command(&project.input("tests/dotnet-apps/Common.cs").build());
     let seed = setting("AWAITSCOPE_TEST_SEED").unwrap_or(0) + runtime.major();
     command.args(["--seed", &seed.to_string()]);
-    if let Ok(s) = std::env::var("SCENES") { command.args(s.split(' ')); } // DEBUG
     // A caller that other programs keep from the CPU reaches its await after its callee has run.
     // SAFETY: one system call, which is sound between fork and exec.
     unsafe { command.pre_exec(|| Ok(setpriority_process(None, -10)?)) };
@@ -51,19 +50,23 @@ fn judge(runtime: &Runtime, mode: &Mode) -> Verdict {
 
     let recorder = Record::new().args(mode.options).pid(app.id()).start();
     let rounds = mode.rounds * setting("AWAITSCOPE_TEST_TIMES").unwrap_or(1);
-    ask(&mut app, &rounds.to_string());
+    // The first round shows the agent all types. What it loses until it knows them counts too.
+    ask(&mut app, "1");
+    recorder.wait_until_idle();
+    ask(&mut app, &(rounds - 1).to_string());
     let recording = recorder.interrupt();
     assert!(recording.status.success() && !recording.stderr.contains("warning"));
     let answers = mode.questions.iter().map(|it| ask(&mut app, it));
     let verdict = Truth::parse(&answers.collect::<String>()).judge(&recording);
-    for (n, l) in [("wrong", &verdict.wrong), ("inc", &verdict.incomplete), ("all", &recording.stacks)] { std::fs::write(format!("/tmp/nettruth-{n}{}", runtime.major()), l.iter().map(|s| format!("{} {}\n", s.count, s.frames.join(";"))).collect::<String>()).unwrap(); } // DEBUG
     verdict
 }
 
 /// Prints the tables, fails on a false caller, and returns each runtime's tallies without the holes.
 fn judge_all(mode: &Mode, part: fn(&Verdict) -> &Tallies) -> Vec<(String, Tallies)> {
     let runtimes = Runtime::all().into_iter();
-    let verdicts: Vec<_> = runtimes.map(|it| (it.to_string(), judge(&it, mode))).collect();
+    let verdicts: Vec<_> = runtimes
+        .map(|it| (it.to_string(), judge(&it, mode)))
+        .collect();
     let rows = |of_holes: bool| -> Vec<(String, Tallies)> {
         let of_one = |(runtime, verdict): &(String, Verdict)| {
             let mut tallies = part(verdict).clone();

@@ -121,9 +121,16 @@ fn runtime_async_methods_have_their_callers() {
 fn stale_words_and_reused_boxes_give_no_wrong_caller() {
     let server_gc = ("DOTNET_gcServer", "1");
     let other_gc = ("DOTNET_GCName", "libclrgc.so");
-    let runtime_async = [("DOTNET_RuntimeAsync", "1"), ("DOTNET_TC_CallCounting", "0")];
+    let runtime_async = [
+        ("DOTNET_RuntimeAsync", "1"),
+        ("DOTNET_TC_CallCounting", "0"),
+    ];
     for (major, properties, settings) in [
-        (8, &[][..], &[server_gc, ("DOTNET_TieredCompilation", "0")][..]),
+        (
+            8,
+            &[][..],
+            &[server_gc, ("DOTNET_TieredCompilation", "0")][..],
+        ),
         (9, &[], &[other_gc, ("DOTNET_EnableWriteXorExecute", "0")]),
         (10, &[], &[server_gc]),
         (10, &[RUNTIME_ASYNC], &runtime_async),
