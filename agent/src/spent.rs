@@ -8,7 +8,6 @@ use crate::cli::Mode;
 
 /// Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "not every source delivers every kind yet")]
 pub enum Spent {
     /// One sample of a running thread.
     Cpu,

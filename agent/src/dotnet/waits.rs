@@ -45,6 +45,7 @@ pub fn done(process: &ProcessLabel, (stack, spent): (LogicalStack<Place>, Spent)
         kernel: Vec::new(),
         end: End::Root,
         reason: None,
+        absence: None,
     }
 }
 
