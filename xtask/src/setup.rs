@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{announce, as_root, line, run, succeeds, target};
+use crate::shell::{announce, as_root, line, run, succeeds, target, workspace};
 
 /// A command that succeeds if the thing is there, and its Debian package.
 pub type Need = (&'static str, &'static str);
@@ -27,6 +27,8 @@ pub const LINTERS: [Need; 3] = [
     ("clang-format-19 --version", "clang-format-19"),
     ("shellcheck --version", "shellcheck"),
 ];
+pub const NODE: [Need; 2] = [("node --version", "nodejs"), ("npm --version", "npm")];
+pub const BROWSER: [Need; 1] = [("chromium --version", "chromium")];
 pub const FIXTURE_BUILDERS: [Need; 6] = [
     ("make --version", "make"),
     ("c++ --version", "g++"),
@@ -51,7 +53,6 @@ pub const TEST_TOOLS: &[Need] = &[
     ("openssl version", "openssl"),
     ("ip -V", "iproute2"),
     PERF,
-    ("node --version", "nodejs"),
     ("go version", "golang-go"),
     ("/usr/bin/gzip --version", "gzip"),
     ("/usr/bin/python3 --version", "python3"),
@@ -112,6 +113,20 @@ pub fn rust_linters() -> Result<()> {
     }
     announce("Installing with rustup: rustfmt clippy");
     run(&mut line("rustup component add rustfmt clippy"))
+}
+
+/// Brings `tests/web/node_modules` up to its lock file.
+pub fn node_modules() -> Result<()> {
+    let folder = workspace().join("tests/web");
+    let wanted = std::fs::read(folder.join("package-lock.json"))?;
+    let installed = folder.join("node_modules").join(INSTALLED);
+    if std::fs::read(&installed).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    packages(&NODE)?;
+    announce("Installing with npm into tests/web/node_modules");
+    run(line("npm ci --no-audit --no-fund --loglevel=error").current_dir(folder))?;
+    Ok(std::fs::write(installed, wanted)?)
 }
 
 /// Where the .NET SDKs, PowerShell and the files of the guests are.

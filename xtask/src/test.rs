@@ -83,6 +83,8 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
         &setup::TEST_BUILDERS,
         &setup::FIXTURE_BUILDERS,
         &setup::BPF_COMPILER,
+        &setup::NODE,
+        &setup::BROWSER,
         setup::TEST_TOOLS,
     ]
     .concat();
@@ -96,6 +98,7 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
     };
     side_by_side(downloads, || {
         setup::packages(&needs)?;
+        setup::node_modules()?;
         guests.map_or(Ok(()), vm::Options::install)
     })
 }
