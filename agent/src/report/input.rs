@@ -5,10 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use awaitscope_dotnet::nettrace::{self, Reader, Trace};
+use awaitscope_dotnet::assembly::Bytes;
+use awaitscope_dotnet::nettrace;
 use awaitscope_symbolizer::jit::{is_perf_map, process_of_dump};
 use memmap2::Mmap;
 
+use super::nettrace::Nettrace;
 use crate::console::cause;
 
 const PERF_MAGIC: &[u8; 8] = b"PERFILE2";
@@ -18,27 +20,30 @@ pub struct Input {
     pub bytes: Mmap,
 }
 
-pub struct Nettrace {
-    pub file: Input,
-    pub trace: Trace,
-}
-
 pub struct Inputs {
     pub perf: Input,
+    /// One for each process.
     pub nettraces: Vec<Nettrace>,
+    nettrace_paths: Vec<PathBuf>,
     /// Perf maps and jitdumps.
     pub jit_files: Vec<Input>,
 }
 
 impl Inputs {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let (mut perfs, mut nettraces, mut jit_files) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut perfs, mut nettrace_paths, mut jit_files) = (Vec::new(), Vec::new(), Vec::new());
+        let mut nettraces: Vec<Nettrace> = Vec::new();
         for path in paths {
             let (file, magic) = Input::open(path)?;
             if &magic == PERF_MAGIC {
                 perfs.push(file);
             } else if &magic == nettrace::MAGIC {
-                nettraces.push(Nettrace::open(file)?);
+                let new = Nettrace::new(path.display().to_string(), Bytes::new(file.bytes))?;
+                match nettraces.iter_mut().find(|it| it.process == new.process) {
+                    Some(known) => known.merge(new)?,
+                    None => nettraces.push(new),
+                }
+                nettrace_paths.push(file.path);
             } else if process_of_dump(&file.bytes).is_some() || is_perf_map(&file.bytes) {
                 jit_files.push(file);
             } else {
@@ -58,14 +63,15 @@ impl Inputs {
         Ok(Self {
             perf,
             nettraces,
+            nettrace_paths,
             jit_files,
         })
     }
 
     /// Where binaries and PDBs may lie.
     pub fn folders(&self) -> Vec<PathBuf> {
-        let files = self.nettraces.iter().map(|it| &it.file).chain([&self.perf]);
-        let folder = |file: &Input| Some(std::path::absolute(&file.path).ok()?.parent()?.into());
+        let files = self.nettrace_paths.iter().chain([&self.perf.path]);
+        let folder = |path: &PathBuf| Some(std::path::absolute(path).ok()?.parent()?.into());
         let mut folders: Vec<_> = files.filter_map(folder).collect();
         folders.dedup();
         folders
@@ -98,22 +104,5 @@ impl Input {
         let bytes = unsafe { Mmap::map(&file) }.map_err(failed)?;
         let path = path.into();
         Ok((Self { path, bytes }, magic))
-    }
-}
-
-impl Nettrace {
-    fn open(file: Input) -> Result<Self> {
-        let mut reader = Reader::default();
-        for chunk in file.bytes.chunks(256) {
-            let pushed = reader.push(chunk, |_| {});
-            if let Some(trace) = reader.trace() {
-                return Ok(Self { file, trace });
-            }
-            pushed.map_err(|error| anyhow!("{}: {error}", file.path.display()))?;
-        }
-        bail!(
-            "{} ends before its first event; record it again",
-            file.path.display()
-        )
     }
 }

@@ -48,6 +48,7 @@ pub struct Machine {
     search: DebugSearch,
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     processes: FxHashMap<u32, Process>,
+    thread_names: FxHashMap<i32, Arc<str>>,
     modules: FxHashMap<Rc<MappedFile>, ModuleId>,
     has_our_release: bool,
     /// It is the kernel that runs here, at the same address.
@@ -66,6 +67,7 @@ impl Machine {
             search,
             build_ids: known.map(|file| (file.path, file.build_id)).collect(),
             processes: FxHashMap::default(),
+            thread_names: FxHashMap::default(),
             modules: FxHashMap::default(),
             has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
             has_our_kernel: false,
@@ -76,15 +78,24 @@ impl Machine {
 
     pub fn apply(&mut self, record: EventRecord<'_>) {
         match record {
-            EventRecord::Comm(it) if it.pid == it.tid || it.is_execve => {
-                let process = self.process(it.pid);
-                process.name = String::from_utf8_lossy(&it.name.as_slice()).into();
+            EventRecord::Comm(it) => {
+                let name: Arc<str> = String::from_utf8_lossy(&it.name.as_slice()).into();
+                self.thread_names.insert(it.tid, Arc::clone(&name));
+                if it.pid == it.tid || it.is_execve {
+                    self.process(it.pid).name = name;
+                }
                 if it.is_execve {
-                    process.mappings = Rc::default();
+                    self.process(it.pid).mappings = Rc::default();
                 }
             }
-            EventRecord::Fork(it) if it.pid != it.ppid => {
-                *self.process(it.pid) = self.process(it.ppid).clone();
+            EventRecord::Fork(it) => {
+                match self.thread_names.get(&it.ptid).cloned() {
+                    Some(name) => self.thread_names.insert(it.tid, name),
+                    None => self.thread_names.remove(&it.tid),
+                };
+                if it.pid != it.ppid {
+                    *self.process(it.pid) = self.process(it.ppid).clone();
+                }
             }
             EventRecord::Mmap(it) if it.cpu_mode == CpuMode::Kernel => {
                 self.map_kernel(&it.path.as_slice(), it.page_offset);
@@ -112,6 +123,11 @@ impl Machine {
         let name = self.processes.get(&pid).map(|it| it.name.clone());
         let name = name.unwrap_or_default();
         ProcessLabel { pid, name }
+    }
+
+    pub fn thread_name(&self, pid: u32, thread: u32) -> Arc<str> {
+        let name = self.thread_names.get(&thread.cast_signed()).cloned();
+        name.unwrap_or_else(|| self.label(pid).name)
     }
 
     pub fn place(&mut self, pid: u32, address: u64) -> Place {

@@ -12,6 +12,7 @@ mod bounds;
 mod generated;
 mod input;
 mod machine;
+mod nettrace;
 mod perf;
 mod perf_switches;
 mod tally;
@@ -77,7 +78,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     let mut traced: FxHashMap<Option<u32>, Vec<PerfSample>> = FxHashMap::default();
     for nettrace in &inputs.nettraces {
         ensure!(
-            traced.insert(nettrace.trace.process, Vec::new()).is_none(),
+            traced.insert(nettrace.process, Vec::new()).is_none(),
             "several nettraces are of one process; give the one that was recorded with {name}"
         );
     }
@@ -115,7 +116,7 @@ pub fn run(arguments: &Report) -> Result<ExitCode> {
     }
     (tally.stats.waits).lose("switch_buffer_full", perf.switches.lost);
     for nettrace in &inputs.nettraces {
-        let samples = traced.remove(&nettrace.trace.process).unwrap_or_default();
+        let samples = traced.remove(&nettrace.process).unwrap_or_default();
         traced::join(nettrace, samples, results.view.stacks, &root, &mut tally)?;
     }
 

@@ -1,6 +1,7 @@
 //! Reads the samples of a `perf.data`, each with what was mapped at its frames.
 
 use std::io::Cursor;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -27,6 +28,8 @@ const REMEDY: &str = "record it again, and let perf end by itself";
 pub struct PerfSample {
     pub process: ProcessLabel,
     pub thread: u32,
+    #[allow(dead_code, reason = "timelines will show it")]
+    pub thread_name: Arc<str>,
     pub time: u64,
     pub spent: Spent,
     /// Leaf first, and inside instructions.
@@ -36,6 +39,15 @@ pub struct PerfSample {
     pub kernel: Vec<u64>,
     /// Why the user stack is cut.
     pub cut: Option<&'static str>,
+    /// A step followed a frame pointer, which can skip a frame.
+    pub guessed: bool,
+}
+
+impl PerfSample {
+    /// Whether the walk reached the start of the thread. One that has guessed may only seem to.
+    pub fn is_whole(&self) -> bool {
+        self.cut.is_none()
+    }
 }
 
 pub enum Happening {
@@ -212,15 +224,18 @@ fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -
         None
     };
     let pid = record.pid.unwrap_or(0).cast_unsigned();
+    let thread = record.tid.unwrap_or(0).cast_unsigned();
     machine.vet_kernel_frames(&mut kernel);
     PerfSample {
         process: machine.label(pid),
-        thread: record.tid.unwrap_or(0).cast_unsigned(),
+        thread,
+        thread_name: machine.thread_name(pid, thread),
         time: record.timestamp.unwrap_or(0),
         spent: Spent::Cpu,
         places: user.iter().map(|&it| machine.place(pid, it)).collect(),
         user,
         kernel,
         cut,
+        guessed: true,
     }
 }

@@ -67,7 +67,7 @@ impl Tally {
     ) {
         self.stats
             .count(&stack, sample.spent, sample.cut.unwrap_or_default(), reason);
-        self.stats.frame_pointer_walks += u64::from(sample.spent == Spent::Cpu);
+        self.stats.frame_pointer_walks += u64::from(sample.guessed && sample.spent == Spent::Cpu);
         self.send([Message::Sample(JoinedSample {
             process: sample.process,
             stack,

@@ -7,7 +7,7 @@ use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file, time_
 use awaitscope_dotnet::code::CodeMap;
 use awaitscope_stitch::Context;
 
-use super::input::Nettrace;
+use super::nettrace::Nettrace;
 use super::perf::PerfSample;
 use super::tally::{Tally, physical};
 use crate::cli::Stacks;
@@ -28,7 +28,7 @@ pub fn join(
 ) -> Result<()> {
     samples.sort_by_key(|sample| sample.time);
     check_same_run(nettrace, &samples)?;
-    let (name, bytes) = (nettrace.file.path.display(), &nettrace.file.bytes);
+    let (name, bytes) = (&nettrace.name, &nettrace.streams());
     let mut places = Places::of_recording(root);
 
     let (joiner, outcome) = join_file::<()>(bytes, [], drop);
@@ -46,7 +46,7 @@ pub fn join(
     if stacks == Stacks::Logical && counts.async_records > 0 {
         drop(joiner);
         let process = samples[0].process.clone();
-        let samples = samples.into_iter().map(for_records);
+        let samples = samples.into_iter().map(|it| for_records(it, nettrace));
         let _ = join_file(bytes, samples, |it| add_joined(it, &mut places, tally));
         if tally.stats.mode.has_waits() {
             add_waits(nettrace, &process, root, tally);
@@ -58,7 +58,8 @@ pub fn join(
             ));
         }
         for sample in samples {
-            add_physical(sample, joiner.code(), &mut places, tally);
+            let time = nettrace.clock.to_process(sample.time);
+            add_physical(sample, time, joiner.code(), &mut places, tally);
         }
     }
     tally.send([places.farewell()]);
@@ -68,7 +69,7 @@ pub fn join(
 /// Each reading of the file numbers its code anew, so this one has places of its own.
 fn add_waits(nettrace: &Nettrace, process: &ProcessLabel, root: &Arc<Root>, tally: &mut Tally) {
     let mut places = Places::of_recording(root);
-    let mut joiner = time_file(&nettrace.file.bytes, nettrace.trace.start);
+    let mut joiner = time_file(&nettrace.streams(), nettrace.start());
     for interval in joiner.take_waits() {
         let (stack, spent) = waits::placed(interval, joiner.code(), &mut places);
         tally.send(places.news.drain(..));
@@ -83,9 +84,9 @@ fn add_waits(nettrace: &Nettrace, process: &ProcessLabel, root: &Arc<Root>, tall
 }
 
 fn check_same_run(nettrace: &Nettrace, samples: &[PerfSample]) -> Result<()> {
-    let name = nettrace.file.path.display();
+    let name = &nettrace.name;
     let (Some(first), Some(last)) = (samples.first(), samples.last()) else {
-        let process = nettrace.trace.process.map(|pid| format!(", {pid},"));
+        let process = nettrace.process.map(|pid| format!(", {pid},"));
         bail!(
             "the process of {name}{} has no samples; record both at once, and run perf in the app's PID namespace",
             process.unwrap_or_default()
@@ -96,18 +97,18 @@ fn check_same_run(nettrace: &Nettrace, samples: &[PerfSample]) -> Result<()> {
         "{name} does not say which process it is of; record that one alone, with perf record -p"
     );
     ensure!(
-        nettrace.trace.start <= last.time,
+        nettrace.start() <= nettrace.clock.to_process(last.time),
         "{name} begins after the last sample; record both at once"
     );
     Ok(())
 }
 
-fn for_records(sample: PerfSample) -> Sample<PerfSample> {
+fn for_records(sample: PerfSample, nettrace: &Nettrace) -> Sample<PerfSample> {
     Sample {
-        thread: sample.thread.into(),
-        time: sample.time,
+        thread: nettrace.own_thread(sample.thread),
+        time: nettrace.clock.to_process(sample.time),
         frames: sample.user.clone(),
-        whole: sample.cut.is_none(),
+        whole: sample.is_whole(),
         tag: sample,
     }
 }
@@ -125,23 +126,22 @@ fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally
     tally.add(tag, stack, reason.map(Reason::name));
 }
 
-fn add_physical(sample: PerfSample, code: &CodeMap, places: &mut Places, tally: &mut Tally) {
-    let resumes = |&address: &u64| {
-        code.at(address, sample.time)
-            .is_some_and(|it| runs_task(it))
-    };
+/// `time` is by the clock of `code`.
+fn add_physical(
+    sample: PerfSample,
+    time: u64,
+    code: &CodeMap,
+    places: &mut Places,
+    tally: &mut Tally,
+) {
+    let resumes = |&address: &u64| code.at(address, time).is_some_and(|it| runs_task(it));
     if sample.spent != Spent::Cpu && !sample.user.iter().any(resumes) {
         return;
     }
     let mut frames = sample.user.clone();
-    code.repair(&mut frames, sample.time);
-    let place = |&address: &u64| {
-        places.sampled(
-            address,
-            code.at(address, sample.time),
-            mapped(&sample, address),
-        )
-    };
+    code.repair(&mut frames, time);
+    let place =
+        |&address: &u64| places.sampled(address, code.at(address, time), mapped(&sample, address));
     let stack = physical(frames.iter().map(place), &sample);
     tally.send(places.news.drain(..));
     tally.add(sample, stack, None);

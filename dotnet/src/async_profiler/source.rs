@@ -58,52 +58,59 @@ impl<T> Joiner<T> {
     }
 }
 
-/// Joins `samples`, which are in the order of time, with a whole nettrace, and hands each to `sink`.
+/// Joins `samples`, which are in the order of time, with all `streams` of their process, and hands
+/// each to `sink`. Only one of the streams may have the async profiler.
 ///
-/// Returns the joiner, for its code and its counts, and whether the nettrace was sound to its end.
+/// Returns the joiner, for its code and its counts, and whether each stream was sound to its end.
 /// If not, what came before the fault is used.
 pub fn join_file<T>(
-    nettrace: &[u8],
+    streams: &[&[u8]],
     samples: impl IntoIterator<Item = Sample<T>>,
     sink: impl FnMut(Joined<T>),
 ) -> (Joiner<T>, Result<(), nettrace::Error>) {
-    run(Joiner::default(), nettrace, samples, sink)
+    run(Joiner::default(), streams, samples, sink)
 }
 
-/// Times the waits in a whole nettrace, from `start` to its last record. The joiner has them.
-pub fn time_file(nettrace: &[u8], start: u64) -> Joiner<()> {
+/// Times the waits in whole streams, from `start` to the last record. The joiner has them.
+pub fn time_file(streams: &[&[u8]], start: u64) -> Joiner<()> {
     let mut joiner = Joiner::default();
     joiner.time_waits();
     joiner.count_waits_from(start);
-    let (mut joiner, _) = run(joiner, nettrace, [], drop);
+    let (mut joiner, _) = run(joiner, streams, [], drop);
     joiner.finish_waits(false);
     joiner
 }
 
 fn run<T>(
     mut joiner: Joiner<T>,
-    nettrace: &[u8],
+    streams: &[&[u8]],
     samples: impl IntoIterator<Item = Sample<T>>,
     mut sink: impl FnMut(Joined<T>),
 ) -> (Joiner<T>, Result<(), nettrace::Error>) {
     // The code that was there at the start is listed at the end.
-    let outcome = read(nettrace, |item| {
-        if let Item::Event(event) = item {
-            joiner.push_code(&event);
-        }
-    });
-    let (mut samples, mut has_records) = (samples.into_iter().peekable(), false);
-    let _ = read(nettrace, |item| {
-        joiner.push_records(item, &mut has_records);
-        if let Item::Event(event) = item
-            && buffer_of(&event).is_some()
-        {
-            while let Some(sample) = samples.next_if(|sample| sample.time <= event.time) {
-                joiner.push_sample(sample);
+    let mut outcome = Ok(());
+    for stream in streams {
+        outcome = outcome.and(read(stream, |item| {
+            if let Item::Event(event) = item {
+                joiner.push_code(&event);
             }
-            joiner.advance(event.time, &mut sink);
-        }
-    });
+        }));
+    }
+    let mut samples = samples.into_iter().peekable();
+    for stream in streams {
+        let mut has_records = false;
+        let _ = read(stream, |item| {
+            joiner.push_records(item, &mut has_records);
+            if let Item::Event(event) = item
+                && buffer_of(&event).is_some()
+            {
+                while let Some(sample) = samples.next_if(|sample| sample.time <= event.time) {
+                    joiner.push_sample(sample);
+                }
+                joiner.advance(event.time, &mut sink);
+            }
+        });
+    }
     joiner.finish(&mut sink);
     for sample in samples {
         joiner.push_sample(sample);

@@ -24,7 +24,7 @@ fn check(name: &'static str, records: u64, whole: usize, lost: usize, lines: usi
     let truth = Truth::of(&recording);
     let samples = truth.samples(&recording);
     let (count, mut results) = (samples.len(), Vec::new());
-    let (joiner, outcome) = join_file(&recording.nettrace, samples, |it| results.push(it));
+    let (joiner, outcome) = join_file(&[&recording.nettrace], samples, |it| results.push(it));
     let stats = joiner.stats();
     assert_eq!((outcome, stats.records), (Ok(()), records));
     let faults = stats.malformed_buffers + stats.dropped_events + stats.broken_threads;
@@ -173,7 +173,9 @@ fn a_dropped_or_malformed_buffer_gives_no_wrong_stack() {
             (number != victim || malformed).then(|| buffer[..kept].to_vec())
         });
         let mut results = Vec::new();
-        let (joiner, _) = join_file(&nettrace, truth.samples(&recording), |it| results.push(it));
+        let (joiner, _) = join_file(&[&nettrace], truth.samples(&recording), |it| {
+            results.push(it)
+        });
         let stats = joiner.stats();
         let counts = (stats.malformed_buffers, stats.dropped_events);
         assert_eq!(counts, (malformed.into(), (!malformed).into()));
@@ -192,7 +194,7 @@ fn a_file_that_is_cut_keeps_what_came_before() {
     let truth = Truth::of(&recording);
     let cut = &recording.nettrace[..recording.nettrace.len() - 1000];
     let mut results = Vec::new();
-    let (_, outcome) = join_file(cut, truth.samples(&recording), |it| results.push(it));
+    let (_, outcome) = join_file(&[cut], truth.samples(&recording), |it| results.push(it));
     assert!(matches!(outcome, Err(Error::Cut { .. })));
     assert!(truth.score(results).whole > 1700);
 }

@@ -87,7 +87,7 @@ impl Truth {
 
     pub fn score_file(&self, recording: &Recording, nettrace: &[u8]) -> Score {
         let mut results = Vec::new();
-        let (_, outcome) = join_file(nettrace, self.samples(recording), |it| results.push(it));
+        let (_, outcome) = join_file(&[nettrace], self.samples(recording), |it| results.push(it));
         outcome.unwrap();
         self.score(results)
     }
