@@ -14,6 +14,9 @@ use crate::spent::Spent;
 /// `docs/dotnet-waiting.md` has the measurement.
 const SECONDS_PER_TASK_EVENT: f64 = 3e-6;
 
+/// In `truncated_by`: the stack was deeper than the part that perf copied.
+pub const COPY_TOO_SHORT: &str = "copy_too_short";
+
 /// What `--stats` writes.
 #[derive(Debug, Default, Serialize)]
 pub struct Stats {
@@ -291,6 +294,10 @@ impl Stats {
     pub fn warnings(&self) -> Vec<String> {
         let losses = [
             (self.lost, "samples did not fit in the buffer; lower -F"),
+            (
+                self.truncated_by.get(COPY_TOO_SHORT).copied().unwrap_or(0),
+                "stacks were deeper than perf's copy of them; record with --call-graph dwarf,65528",
+            ),
             (
                 self.throttles,
                 "times the kernel paused sampling, so some time is missing; lower -F",

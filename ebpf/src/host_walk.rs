@@ -1,11 +1,15 @@
 //! Runs the BPF program's unwinder in this process, on a copy of a stack. The JIT's code and
-//! unwind info are read from the live process; if that has ended, frame pointers stand in.
+//! unwind info are read from the live process; if there is none, frame pointers stand in.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
 use crate::abi::{MAX_FRAMES, WALK_FROM_STUB, WALK_GUESSED, Walk};
-use crate::machine::{REGISTERS, address_mask};
+use crate::machine::{REGISTERS, STACK_POINTER, address_mask};
 use crate::{End, MappingList, Pid, Pool};
+
+/// A read that misses the copy by more than this was astray, and not in a deeper stack.
+const LARGEST_FRAME: u64 = 8 << 20;
 
 /// A walk that stopped at code without a table, and the stack memory that it needs to go on.
 #[derive(Clone, Debug)]
@@ -13,10 +17,12 @@ pub struct UnfinishedWalk {
     walk: Walk,
     /// Addresses and bytes, rising. Pages that could not be read leave gaps.
     pieces: Vec<(u64, Vec<u8>)>,
+    /// The last address outside them that the walk has tried to read.
+    missed: Cell<Option<u64>>,
 }
 
 struct Context<'a> {
-    process: Pid,
+    process: Option<Pid>,
     pool: &'a Pool,
     stack: &'a UnfinishedWalk,
 }
@@ -67,7 +73,15 @@ unsafe extern "C" fn process_bytes(
     size: u32,
 ) -> bool {
     // SAFETY: promised by the caller.
-    unsafe { read_process((*context.cast::<Context<'_>>()).process, address, to, size) }
+    unsafe {
+        match (*context.cast::<Context<'_>>()).process {
+            Some(process) => read_process(process, address, to, size),
+            None => {
+                to.write_bytes(0, size as usize);
+                false
+            }
+        }
+    }
 }
 
 /// Gives zeros if it fails, as the kernel's helper does.
@@ -105,9 +119,22 @@ impl UnfinishedWalk {
         })
     }
 
+    /// The same, for a recorded thread. `stack` starts at its stack pointer.
+    pub fn of_copy(pc: u64, registers: [Option<u64>; REGISTERS], stack: &[u8]) -> Self {
+        let mut this = Self::at(pc, registers.map(Option::unwrap_or_default));
+        for (number, value) in registers.iter().enumerate() {
+            this.walk.known &= !(u32::from(value.is_none()) << number);
+        }
+        this.add_memory(this.walk.registers[STACK_POINTER], stack);
+        this
+    }
+
     pub(crate) fn new(walk: Walk) -> Self {
-        let pieces = Vec::new();
-        Self { walk, pieces }
+        Self {
+            walk,
+            pieces: Vec::new(),
+            missed: Cell::new(None),
+        }
     }
 
     /// Adds stack memory above all that was added before.
@@ -130,6 +157,12 @@ impl UnfinishedWalk {
         self.walk.flags & WALK_GUESSED != 0
     }
 
+    /// Whether it needed more of the stack than was copied.
+    pub fn outran_copy(&self) -> bool {
+        let stands_at = self.walk.registers[STACK_POINTER];
+        (self.missed.get()).is_some_and(|address| address.wrapping_sub(stands_at) < LARGEST_FRAME)
+    }
+
     pub(crate) fn began_in_stub(&self) -> bool {
         self.walk.flags & WALK_FROM_STUB != 0
     }
@@ -141,6 +174,51 @@ impl UnfinishedWalk {
         pool: &Pool,
         mappings: &MappingList,
         frames: &mut Vec<u64>,
+    ) -> End {
+        self.run(Some(process), pool, mappings, frames, MAX_FRAMES)
+    }
+
+    /// The same for a walk [`of_copy`](Self::of_copy), whose process cannot be read. It can go on
+    /// after [`End::NoMapping`] too.
+    pub fn resume_offline(
+        &mut self,
+        pool: &Pool,
+        mappings: &MappingList,
+        frames: &mut Vec<u64>,
+    ) -> End {
+        if frames.is_empty() {
+            let sampled = self.walk;
+            let end = self.run(None, pool, mappings, frames, 1);
+            if end != End::TooDeep {
+                return end;
+            }
+            self.take_back_popped(&sampled);
+        }
+        self.run(None, pool, mappings, frames, MAX_FRAMES)
+    }
+
+    /// In an epilog, a rule still has a register in the slot that it was popped from. That is below
+    /// the stack pointer, and so not in the copy.
+    fn take_back_popped(&mut self, sampled: &Walk) {
+        for (number, register) in self.walk.registers.iter_mut().enumerate() {
+            let bit = 1 << number;
+            if self.walk.indirect & sampled.known & bit != 0
+                && *register < sampled.registers[STACK_POINTER]
+            {
+                *register = sampled.registers[number];
+                self.walk.indirect &= !bit;
+            }
+        }
+    }
+
+    /// Stops when `frames` has `most`.
+    fn run(
+        &mut self,
+        process: Option<Pid>,
+        pool: &Pool,
+        mappings: &MappingList,
+        frames: &mut Vec<u64>,
+        most: usize,
     ) -> End {
         let mut walk = self.walk;
         let context = Context {
@@ -156,7 +234,7 @@ impl UnfinishedWalk {
         };
         let (list, count) = mappings.index_and_count();
         let mut found = [0; MAX_FRAMES];
-        let room = MAX_FRAMES.saturating_sub(frames.len()) as u32;
+        let room = most.min(MAX_FRAMES).saturating_sub(frames.len()) as u32;
         // SAFETY: `found` has room for that many frames, `context` outlives the call, and the
         // unwinder reaches all other memory through the three functions, which check bounds.
         let written =
@@ -167,9 +245,13 @@ impl UnfinishedWalk {
     }
 
     fn word(&self, address: u64) -> Option<u64> {
-        self.pieces.iter().find_map(|(start, bytes)| {
+        let found = self.pieces.iter().find_map(|(start, bytes)| {
             let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
             rest.first_chunk().copied().map(u64::from_ne_bytes)
-        })
+        });
+        if found.is_none() {
+            self.missed.set(Some(address));
+        }
+        found
     }
 }

@@ -33,6 +33,8 @@ use rustc_hash::FxHashMap;
 use self::absences::Absences;
 use self::blocked::Lookout;
 use self::modules::Modules;
+pub use self::modules::{VDSO, own_vdso};
+pub use self::precompiled::Precompiled;
 use self::process::Process;
 use self::ring_search::Rings;
 pub use self::ring_state::{Lease, RingState};

@@ -259,7 +259,7 @@ fn middle(mapped: &MappedFile) -> u64 {
 }
 
 /// The kernel maps the same one into every 64-bit process.
-fn own_vdso() -> Option<Binary> {
+pub fn own_vdso() -> Option<Binary> {
     let regions = target::regions(Pid(std::process::id())).ok()?;
     let mut mapped = regions.into_iter().map(|region| region.mapped);
     let range = mapped

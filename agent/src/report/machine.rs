@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use awaitscope_dotnet::assembly::Bytes;
+use awaitscope_symbolizer::unwind::UnwindTable;
 use awaitscope_symbolizer::{Binary, DebugSearch, FileOffset, Symbolizer};
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId};
 use rustc_hash::FxHashMap;
 
 use super::trampolines::Trampolines;
+use crate::capture::{Precompiled, VDSO, own_vdso};
 use crate::naming::{Message, ModuleFile, ModuleId, Place};
 use crate::profile::ProcessLabel;
 use crate::target::Root;
@@ -34,6 +38,16 @@ struct Mapping {
     /// The address of the file's first byte.
     origin: u64,
     file: Option<Rc<MappedFile>>,
+    /// With `--call-graph dwarf` or `-d`, perf records data mappings too.
+    is_code: bool,
+}
+
+/// An executable mapping.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Code {
+    pub addresses: Range<u64>,
+    /// With the place of its first byte there.
+    pub file: Option<(ModuleId, FileOffset)>,
 }
 
 #[derive(Clone, Default)]
@@ -50,7 +64,10 @@ pub struct Machine {
     processes: FxHashMap<u32, Process>,
     thread_names: FxHashMap<i32, Arc<str>>,
     modules: FxHashMap<Rc<MappedFile>, ModuleId>,
+    /// What each module was found to be.
+    binaries: FxHashMap<ModuleId, (Rc<MappedFile>, Option<Arc<Binary>>)>,
     has_our_release: bool,
+    has_seen_kernel: bool,
     /// It is the kernel that runs here, at the same address.
     has_our_kernel: bool,
     pub trampolines: Trampolines,
@@ -69,7 +86,9 @@ impl Machine {
             processes: FxHashMap::default(),
             thread_names: FxHashMap::default(),
             modules: FxHashMap::default(),
+            binaries: FxHashMap::default(),
             has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
+            has_seen_kernel: false,
             has_our_kernel: false,
             trampolines: Trampolines::default(),
             news: Vec::new(),
@@ -105,7 +124,14 @@ impl Machine {
             }
             EventRecord::Mmap(it) => {
                 let file = self.file(&it.path.as_slice(), None);
-                (self.process(it.pid)).map(it.address, it.length, it.page_offset, file);
+                let mapping = Mapping::new(
+                    it.address,
+                    it.length,
+                    it.page_offset,
+                    file,
+                    it.is_executable,
+                );
+                self.process(it.pid).map(it.address, mapping);
             }
             EventRecord::Mmap2(it) => {
                 let build_id = match it.file_id {
@@ -113,7 +139,9 @@ impl Machine {
                     Mmap2FileId::InodeAndVersion(_) => None,
                 };
                 let file = self.file(&it.path.as_slice(), build_id);
-                (self.process(it.pid)).map(it.address, it.length, it.page_offset, file);
+                let is_code = it.protection & libc::PROT_EXEC as u32 != 0;
+                let mapping = Mapping::new(it.address, it.length, it.page_offset, file, is_code);
+                self.process(it.pid).map(it.address, mapping);
             }
             _ => {}
         }
@@ -138,10 +166,33 @@ impl Machine {
                 end,
                 origin,
                 file: Some(file),
+                ..
             }) if address < end => {
                 Place::InFile(self.module(file), FileOffset(address.wrapping_sub(origin)))
             }
             _ => Place::Anonymous(address),
+        }
+    }
+
+    pub fn code(&mut self, pid: u32, address: u64) -> Option<Code> {
+        let mappings = &self.processes.get(&pid)?.mappings;
+        let (&start, mapping) = mappings.range(..=address).next_back()?;
+        let next = mappings.range(address.checked_add(1)?..).next();
+        let end = next.map_or(mapping.end, |(&next, _)| next.min(mapping.end));
+        let (offset, file) = (start.wrapping_sub(mapping.origin), mapping.file.clone());
+        (mapping.is_code && address < end).then(|| Code {
+            addresses: start..end,
+            file: file.map(|file| (self.module(file), FileOffset(offset))),
+        })
+    }
+
+    /// `None` if its file is not here.
+    pub fn unwind_table(&self, module: ModuleId) -> Option<UnwindTable> {
+        match self.binaries.get(&module)? {
+            (_, Some(binary)) => Some(UnwindTable::compile(binary)),
+            (file, None) => (self.root.candidates(file.path()).iter())
+                .find_map(|candidate| Precompiled::of_assembly(Bytes::map(candidate).ok()?))
+                .map(|image| image.unwind_table()),
         }
     }
 
@@ -162,7 +213,7 @@ impl Machine {
             return;
         };
         // Only the first is looked at.
-        if std::mem::take(&mut self.has_our_release) {
+        if !std::mem::replace(&mut self.has_seen_kernel, true) && self.has_our_release {
             let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
             let wanted = format!("{address:016x} T {}", String::from_utf8_lossy(symbol));
             self.has_our_kernel = symbols.lines().any(|line| line == wanted);
@@ -182,7 +233,7 @@ impl Machine {
     fn module(&mut self, file: Rc<MappedFile>) -> ModuleId {
         let next = ModuleId(self.modules.len() as u32);
         *self.modules.entry(file).or_insert_with_key(|file| {
-            let path = Path::new(OsStr::from_bytes(&file.path));
+            let path = file.path();
             let mut binaries = (self.root.candidates(path).into_iter())
                 .filter_map(|candidate| Binary::map(&candidate).ok());
             let in_folders = || {
@@ -190,7 +241,16 @@ impl Machine {
                 self.search.binary(|id| file.has_id(Some(id)))
             };
             let binary = binaries.find(|binary| file.has_id(binary.build_id()));
-            let binary = binary.or_else(in_folders).map(Arc::new);
+            let ours = || {
+                let may_be =
+                    path == Path::new(VDSO) && (file.build_id.is_some() || self.has_our_release);
+                may_be
+                    .then(own_vdso)?
+                    .filter(|it| file.has_id(it.build_id()))
+            };
+            let binary = binary.or_else(ours).or_else(in_folders).map(Arc::new);
+            self.binaries
+                .insert(next, (Rc::clone(file), binary.clone()));
             if let Some(binary) = binary.clone() {
                 let (path, root, search) =
                     (path.to_owned(), self.root.clone(), self.search.clone());
@@ -204,6 +264,10 @@ impl Machine {
 }
 
 impl MappedFile {
+    fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.path))
+    }
+
     /// Without a recorded build id, the name has to do.
     fn has_id(&self, id: Option<&str>) -> bool {
         self.build_id.as_ref().is_none_or(|recorded| {
@@ -218,9 +282,26 @@ impl MappedFile {
     }
 }
 
+impl Mapping {
+    fn new(
+        start: u64,
+        length: u64,
+        offset: u64,
+        file: Option<Rc<MappedFile>>,
+        is_code: bool,
+    ) -> Self {
+        Self {
+            end: start.saturating_add(length),
+            origin: start.wrapping_sub(offset),
+            file,
+            is_code,
+        }
+    }
+}
+
 impl Process {
-    fn map(&mut self, start: u64, length: u64, offset: u64, file: Option<Rc<MappedFile>>) {
-        let (end, origin) = (start.saturating_add(length), start.wrapping_sub(offset));
+    fn map(&mut self, start: u64, mapping: Mapping) {
+        let end = mapping.end;
         let mappings = Rc::make_mut(&mut self.mappings);
         // A lookup takes the nearest start, so a mapping that begins earlier needs no trimming.
         if let Some((_, last)) = mappings.range(..end).next_back()
@@ -233,7 +314,7 @@ impl Process {
             mappings.remove(&covered);
         }
         if start < end {
-            mappings.insert(start, Mapping { end, origin, file });
+            mappings.insert(start, mapping);
         }
     }
 }
@@ -246,7 +327,7 @@ mod tests {
     fn a_new_mapping_replaces_only_what_it_covers() {
         let mut process = Process::default();
         for (start, length, offset) in [(100, 300, 0), (200, 50, 0), (190, 110, 7), (500, 0, 0)] {
-            process.map(start, length, offset, None);
+            process.map(start, Mapping::new(start, length, offset, None, true));
         }
         let mappings = process.mappings.iter();
         let mappings: Vec<_> = mappings.map(|(start, it)| (*start, it.origin)).collect();

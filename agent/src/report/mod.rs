@@ -15,6 +15,7 @@ mod machine;
 mod nettrace;
 mod perf;
 mod perf_switches;
+mod perf_unwind;
 mod tally;
 mod traced;
 mod trampolines;

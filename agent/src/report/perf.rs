@@ -1,5 +1,6 @@
 //! Reads the samples of a `perf.data`, each with what was mapped at its frames.
 
+use std::env::consts::ARCH;
 use std::io::Cursor;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,7 +16,9 @@ use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, PerfRecordIter};
 use super::bounds::{self, Layout};
 use super::machine::Machine;
 use super::perf_switches::{Switches, samples_departures};
+use super::perf_unwind::{Unwinder, UserStack};
 use crate::cli::Mode;
+use crate::console;
 use crate::naming::Place;
 use crate::profile::ProcessLabel;
 use crate::spent::Spent;
@@ -61,7 +64,15 @@ struct Wanted {
     /// Otherwise it measures CPU time.
     is_departure: bool,
     max_frames: usize,
-    has_user_stacks: bool,
+    user_stacks: UserStacks,
+}
+
+/// How an event's samples tell of their user stacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UserStacks {
+    None,
+    FramePointers,
+    Copies,
 }
 
 pub struct PerfData<'a> {
@@ -69,6 +80,8 @@ pub struct PerfData<'a> {
     records: PerfRecordIter<Cursor<&'a [u8]>>,
     /// By event.
     wanted: Vec<Option<Wanted>>,
+    /// `None` unless stacks were copied, on a machine of our architecture.
+    unwinder: Option<Unwinder>,
     /// They are wanted, and in the file.
     pub has_switches: bool,
     pub switches: Switches,
@@ -115,16 +128,21 @@ impl<'a> PerfData<'a> {
             (measures_time(event) || is_departure(event)).then(|| Wanted {
                 is_departure: is_departure(event),
                 max_frames: max_frames(event),
-                has_user_stacks: has_user_stacks(event),
+                user_stacks: UserStacks::of(event),
             })
         });
+        let wanted: Vec<_> = wanted.collect();
+        let has_copies = (wanted.iter().flatten()).any(|it| it.user_stacks == UserStacks::Copies);
         Ok(Self {
-            wanted: wanted.collect(),
+            wanted,
+            unwinder: (has_copies && is_of_our_architecture(&file))
+                .then(Unwinder::new)
+                .transpose()?,
             has_switches: events.iter().any(is_departure),
             switches: Switches::default(),
             period: Duration::from_nanos(nanoseconds),
             is_monotonic: matches!(first.clock, PerfClock::ClockId(ClockId::Monotonic)),
-            has_user_stacks: has_user_stacks(first),
+            has_user_stacks: UserStacks::of(first) != UserStacks::None,
             file,
             records,
         })
@@ -156,10 +174,14 @@ impl<'a> PerfData<'a> {
             let happening = match record.parse()? {
                 EventRecord::Sample(record) => match self.wanted.get(attr_index) {
                     Some(Some(wanted)) if wanted.is_departure => {
-                        switches.leave(wanted.sample(&record, machine));
+                        switches.leave(wanted.sample(&record, &mut self.unwinder, machine));
                         None
                     }
-                    Some(Some(wanted)) => Some(Happening::Sample(wanted.sample(&record, machine))),
+                    Some(Some(wanted)) => Some(Happening::Sample(wanted.sample(
+                        &record,
+                        &mut self.unwinder,
+                        machine,
+                    ))),
                     _ => None,
                 },
                 EventRecord::ContextSwitch(switch) => (record.common_data()?.tid)
@@ -184,18 +206,82 @@ impl<'a> PerfData<'a> {
 }
 
 impl Wanted {
-    fn sample(&self, record: &SampleRecord<'_>, machine: &mut Machine) -> PerfSample {
-        let mut sample = sample(record, self.max_frames, machine);
-        if !self.has_user_stacks {
-            sample.cut = Some(NO_CALL_GRAPH);
+    fn sample(
+        &self,
+        record: &SampleRecord<'_>,
+        unwinder: &mut Option<Unwinder>,
+        machine: &mut Machine,
+    ) -> PerfSample {
+        let pid = record.pid.unwrap_or(0).cast_unsigned();
+        let thread = record.tid.unwrap_or(0).cast_unsigned();
+        let (chain, mut kernel) = call_chain(record);
+        let mut user = match (self.user_stacks, unwinder) {
+            (UserStacks::None, _) => UserStack::missing(NO_CALL_GRAPH),
+            (UserStacks::Copies, None) => UserStack::missing("other_architecture"),
+            (UserStacks::Copies, Some(unwinder)) => {
+                unwinder.walk(record, pid, machine).unwrap_or_default()
+            }
+            (UserStacks::FramePointers, _) => UserStack {
+                cut: (chain.len() + kernel.len() >= self.max_frames).then_some("too_deep"),
+                guessed: true,
+                frames: chain,
+            },
+        };
+        let is_user_mode = record.cpu_mode == CpuMode::User;
+        if user.frames.is_empty() && (is_user_mode || kernel.is_empty()) {
+            let frames = if is_user_mode {
+                &mut user.frames
+            } else {
+                &mut kernel
+            };
+            frames.extend(record.ip);
+            user.cut.get_or_insert(NO_CALL_GRAPH);
         }
-        sample
+        machine.vet_kernel_frames(&mut kernel);
+        PerfSample {
+            process: machine.label(pid),
+            thread,
+            thread_name: machine.thread_name(pid, thread),
+            time: record.timestamp.unwrap_or(0),
+            spent: Spent::Cpu,
+            places: user
+                .frames
+                .iter()
+                .map(|&it| machine.place(pid, it))
+                .collect(),
+            user: user.frames,
+            kernel,
+            cut: user.cut,
+            guessed: user.guessed,
+        }
     }
 }
 
-fn has_user_stacks(event: &PerfEventAttr) -> bool {
-    event.sample_format.contains(SampleFormat::CALLCHAIN)
-        && !event.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER)
+impl UserStacks {
+    fn of(event: &PerfEventAttr) -> Self {
+        let has = |fields| event.sample_format.contains(fields);
+        if has(SampleFormat::REGS_USER | SampleFormat::STACK_USER) {
+            Self::Copies
+        } else if has(SampleFormat::CALLCHAIN)
+            && !event.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER)
+        {
+            Self::FramePointers
+        } else {
+            Self::None
+        }
+    }
+}
+
+/// Warns if it is not. A file that does not say is taken to be.
+fn is_of_our_architecture(file: &PerfFile) -> bool {
+    let theirs = file.arch().ok().flatten().filter(|&it| it != ARCH);
+    if let Some(theirs) = theirs {
+        let theirs = theirs.escape_debug();
+        console::warn(format_args!(
+            "the stacks were copied on {theirs} and cannot be unwound on {ARCH}, so samples have no callers; run awaitscope report on {theirs}"
+        ));
+    }
+    theirs.is_none()
 }
 
 fn is_clock(event: &PerfEventAttr) -> bool {
@@ -203,7 +289,8 @@ fn is_clock(event: &PerfEventAttr) -> bool {
     matches!(event.type_, PerfEventType::Software(CpuClock | TaskClock))
 }
 
-fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -> PerfSample {
+/// The user's frames and the kernel's.
+fn call_chain(record: &SampleRecord<'_>) -> (Vec<u64>, Vec<u64>) {
     let (mut user, mut kernel, mut in_user) = (Vec::new(), Vec::new(), false);
     for address in (0..).map_while(|index| record.callchain?.get(index)) {
         if address >= PERF_CONTEXT_MAX {
@@ -213,29 +300,5 @@ fn sample(record: &SampleRecord<'_>, max_frames: usize, machine: &mut Machine) -
             frames.push(address.wrapping_sub((!frames.is_empty()).into()));
         }
     }
-    let is_user_mode = record.cpu_mode == CpuMode::User;
-    let cut = if user.len() + kernel.len() >= max_frames {
-        Some("too_deep")
-    } else if user.is_empty() && (is_user_mode || kernel.is_empty()) {
-        let frames = if is_user_mode { &mut user } else { &mut kernel };
-        frames.extend(record.ip);
-        Some(NO_CALL_GRAPH)
-    } else {
-        None
-    };
-    let pid = record.pid.unwrap_or(0).cast_unsigned();
-    let thread = record.tid.unwrap_or(0).cast_unsigned();
-    machine.vet_kernel_frames(&mut kernel);
-    PerfSample {
-        process: machine.label(pid),
-        thread,
-        thread_name: machine.thread_name(pid, thread),
-        time: record.timestamp.unwrap_or(0),
-        spent: Spent::Cpu,
-        places: user.iter().map(|&it| machine.place(pid, it)).collect(),
-        user,
-        kernel,
-        cut,
-        guessed: true,
-    }
+    (user, kernel)
 }
