@@ -281,9 +281,13 @@ impl Stats {
     pub fn cost(&self) -> Option<String> {
         let events = self.dotnet.task_events;
         let seconds = events as f64 * SECONDS_PER_TASK_EVENT;
+        let what = match self.mode {
+            Mode::Cpu => "callers from a file",
+            Mode::Wait | Mode::Wall => "waits",
+        };
         (events > 0).then(|| {
             format!(
-                "waits before .NET 11 are dear: {events} task events took about {seconds:.2} s of the app's CPU time, or {:.0}% of a core, at the {:.0} µs each that a web service pays",
+                "{what} before .NET 11 are dear: {events} task events took about {seconds:.2} s of the app's CPU time, or {:.0}% of a core, at the {:.0} µs each that a web service pays",
                 100.0 * seconds / self.seconds.max(f64::MIN_POSITIVE),
                 1e6 * SECONDS_PER_TASK_EVENT
             )

@@ -10,7 +10,8 @@
 //! | [`heap`] | finds a sample's async callers on 8 to 10, in what the sampler read from the heap |
 //! | [`async_profiler`] | finds them from 11 on, in the runtime's records |
 //! | [`parked`] | lists all suspended tasks, from the heap of a running process |
-//! | [`task_events`] | times the waits of tasks on 8 to 10 |
+//! | [`task_events`] | times the waits of tasks on 8 to 10, and finds the callers of samples in files |
+//! | [`sample_profiler`] | reads the samples that a runtime takes of itself |
 //! | [`waits`] | counts each wait once, under its stack |
 //!
 //! All input comes from the target, and none of it is trusted.
@@ -22,6 +23,7 @@ pub mod heap;
 pub mod ipc;
 pub mod nettrace;
 pub mod parked;
+pub mod sample_profiler;
 pub mod symbols;
 pub mod task_events;
 pub mod waits;

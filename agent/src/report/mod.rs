@@ -18,6 +18,7 @@ mod perf_switches;
 mod perf_unwind;
 mod tally;
 mod traced;
+mod traced_tasks;
 mod trampolines;
 
 use std::process::ExitCode;

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file, time_file};
 use awaitscope_dotnet::code::CodeMap;
+use awaitscope_dotnet::task_events::file::{Missing, Streams};
+use awaitscope_dotnet::waits::Interval;
 use awaitscope_stitch::Context;
 
 use super::nettrace::Nettrace;
 use super::perf::PerfSample;
 use super::tally::{Tally, physical};
+use super::traced_tasks::Tasks;
 use crate::cli::Stacks;
 use crate::console;
 use crate::dotnet::{Places, runs_task, waits};
@@ -19,6 +22,10 @@ use crate::spent::Spent;
 use crate::stats::DotnetCounts;
 use crate::target::Root;
 
+/// What dotnet-trace must be told for the task events.
+pub const TASK_PROVIDERS: &str = "System.Threading.Tasks.TplEventSource:0x39:4,System.Diagnostics.Eventing.FrameworkEventSource:0x10:5";
+
+/// `samples` are all that perf took of the process.
 pub fn join(
     nettrace: &Nettrace,
     mut samples: Vec<PerfSample>,
@@ -28,6 +35,20 @@ pub fn join(
 ) -> Result<()> {
     samples.sort_by_key(|sample| sample.time);
     check_same_run(nettrace, &samples)?;
+    let process = samples[0].process.clone();
+    add_all(nettrace, &process, samples, stacks, root, tally);
+    Ok(())
+}
+
+/// Adds `samples`, which are in the order of time, and the waits if they are wanted.
+pub fn add_all(
+    nettrace: &Nettrace,
+    process: &ProcessLabel,
+    samples: Vec<PerfSample>,
+    stacks: Stacks,
+    root: &Arc<Root>,
+    tally: &mut Tally,
+) {
     let (name, bytes) = (&nettrace.name, &nettrace.streams());
     let mut places = Places::of_recording(root);
 
@@ -40,47 +61,92 @@ pub fn join(
             "{name} has no rundown, so code compiled before it began has no names; stop its session, with rundown on, before the app ends"
         ));
     }
-    places.describe(samples[0].process.pid, joiner.code(), None);
+    places.describe(process.pid, joiner.code(), None);
     let counts = DotnetCounts::of(&joiner);
     tally.stats.add_dotnet(counts);
+    let has_waits = tally.stats.mode.has_waits();
     if stacks == Stacks::Logical && counts.async_records > 0 {
         drop(joiner);
-        let process = samples[0].process.clone();
         let samples = samples.into_iter().map(|it| for_records(it, nettrace));
         let _ = join_file(bytes, samples, |it| add_joined(it, &mut places, tally));
-        if tally.stats.mode.has_waits() {
-            add_waits(nettrace, &process, root, tally);
+        if has_waits {
+            add_recorded_waits(nettrace, process, root, tally);
+        }
+    } else if let Some(streams) = (stacks == Stacks::Logical)
+        .then(|| task_streams(name, bytes))
+        .flatten()
+    {
+        let code = joiner.code();
+        let tasks = Tasks {
+            nettrace,
+            streams,
+            code,
+        };
+        tasks.join(samples, &mut places, tally);
+        if has_waits {
+            tasks.add_waits(process, &mut places, tally);
         }
     } else {
-        if stacks == Stacks::Logical {
-            console::warn(format_args!(
-                "{name} has no records of the async profiler, so stacks are physical; they need .NET 11, and for older versions there is awaitscope record"
-            ));
-        }
         for sample in samples {
             let time = nettrace.clock.to_process(sample.time);
             add_physical(sample, time, joiner.code(), &mut places, tally);
         }
     }
+    tally.send(places.news.drain(..));
     tally.send([places.farewell()]);
-    Ok(())
+}
+
+/// Warns if there are none that can be used.
+fn task_streams<'a>(name: &str, streams: &[&'a [u8]]) -> Option<Streams<'a>> {
+    let warn = |missing| {
+        let has = match missing {
+            Missing::All => "neither task events nor records of the async profiler",
+            Missing::Keywords => "only some of the task events",
+            Missing::Stacks => "task events without their stacks",
+        };
+        console::warn(format_args!(
+            "{name} has {has}, so stacks are physical; before .NET 11, record it with stacks and the providers {TASK_PROVIDERS}"
+        ));
+    };
+    Streams::find(streams).map_err(warn).ok()
 }
 
 /// Each reading of the file numbers its code anew, so this one has places of its own.
-fn add_waits(nettrace: &Nettrace, process: &ProcessLabel, root: &Arc<Root>, tally: &mut Tally) {
+fn add_recorded_waits(
+    nettrace: &Nettrace,
+    process: &ProcessLabel,
+    root: &Arc<Root>,
+    tally: &mut Tally,
+) {
     let mut places = Places::of_recording(root);
     let mut joiner = time_file(&nettrace.streams(), nettrace.start());
-    for interval in joiner.take_waits() {
-        let (stack, spent) = waits::placed(interval, joiner.code(), &mut places);
-        tally.send(places.news.drain(..));
-        tally.add_suspended(JoinedSample::suspended(process.clone(), stack, spent));
-    }
+    add_waits(
+        joiner.take_waits(),
+        joiner.code(),
+        process,
+        &mut places,
+        tally,
+    );
     tally.stats.add_dotnet(DotnetCounts {
         waits_unrecorded: joiner.stats().lost_waits,
         ..DotnetCounts::default()
     });
     tally.send(places.news.drain(..));
     tally.send([places.farewell()]);
+}
+
+pub(super) fn add_waits(
+    intervals: Vec<Interval>,
+    code: &CodeMap,
+    process: &ProcessLabel,
+    places: &mut Places,
+    tally: &mut Tally,
+) {
+    for interval in intervals {
+        let (stack, spent) = waits::placed(interval, code, places);
+        tally.send(places.news.drain(..));
+        tally.add_suspended(JoinedSample::suspended(process.clone(), stack, spent));
+    }
 }
 
 fn check_same_run(nettrace: &Nettrace, samples: &[PerfSample]) -> Result<()> {
@@ -138,8 +204,7 @@ fn add_physical(
     if sample.spent != Spent::Cpu && !sample.user.iter().any(resumes) {
         return;
     }
-    let mut frames = sample.user.clone();
-    code.repair(&mut frames, time);
+    let frames = true_frames(&sample, time, code);
     let place =
         |&address: &u64| places.sampled(address, code.at(address, time), mapped(&sample, address));
     let stack = physical(frames.iter().map(place), &sample);
@@ -147,7 +212,16 @@ fn add_physical(
     tally.add(sample, stack, None);
 }
 
-fn mapped(sample: &PerfSample, address: u64) -> Place {
+/// Without the false one that a frame pointer leads to after on-stack replacement.
+pub(super) fn true_frames(sample: &PerfSample, time: u64, code: &CodeMap) -> Vec<u64> {
+    let mut frames = sample.user.clone();
+    if sample.guessed {
+        code.repair(&mut frames, time);
+    }
+    frames
+}
+
+pub(super) fn mapped(sample: &PerfSample, address: u64) -> Place {
     let frame = sample.user.iter().position(|&it| it == address);
     frame.map_or(Place::Anonymous(address), |frame| sample.places[frame])
 }

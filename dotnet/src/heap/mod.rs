@@ -47,10 +47,12 @@ pub use lessons::{Hint, Layout, Lesson, Shape};
 pub use outcome::{AsyncMethod, Joined, Place, Shortfall};
 pub use target::Target;
 
+pub(crate) use boundary::{Boundary, find as find_boundary};
 pub(crate) use catalog::Catalog;
 pub(crate) use definitions::Definitions;
 pub(crate) use globals::Collector;
 pub(crate) use lessons::Kind;
 pub(crate) use records::TypeHandle;
 pub(crate) use resume::{Resumed, machine_code};
+pub(crate) use role::Role;
 pub(crate) use types::{Describer, Links, Machine, POOLED_BOX, TASK};

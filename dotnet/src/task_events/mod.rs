@@ -13,6 +13,7 @@
 //! events all is forgotten, as if the session began anew.
 
 mod event;
+pub mod file;
 mod graph;
 mod merge;
 mod parked;

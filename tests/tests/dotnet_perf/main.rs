@@ -1,0 +1,200 @@
+//! `awaitscope report` on files of .NET 8 to 10, whose callers and waits come from task events.
+
+mod sessions;
+#[path = "../../../dotnet/tests/support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use awaitscope_dotnet::nettrace::{Item, Reader};
+use awaitscope_dotnet::task_events::Session;
+use awaitscope_dotnet_sdk::{Running, Sdk};
+use awaitscope_tests::truth::{Truth, sum, table};
+use awaitscope_tests::{PerfRecord, Recording, Stack, is_rare, report_in, wait_for_cpu_time};
+use tempfile::TempDir;
+
+use crate::sessions::with_code;
+use crate::support::writer::Writer;
+
+const ALL: &str = "perf.data code awaits runs";
+const LOST: &str = "[async context lost]";
+/// The constructs in which no event tells of some caller. The random graphs are made of them too.
+const WITHOUT_EVENTS: [&str; 5] = [
+    "hole: ",
+    "Parallel.",
+    "ValueTask, plain and pooled",
+    "WhenEach",
+    "random graphs",
+];
+
+/// Each app keeps two cores busy.
+fn turn() -> MutexGuard<'static, ()> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn start(major: u32, app: &str, arguments: &[&str]) -> Running {
+    let project = Sdk::version(8).project(format!("tests/dotnet-apps/{app}"));
+    let app = match app {
+        "load" => project.build(),
+        _ => project.input("tests/dotnet-apps/Common.cs").build(),
+    };
+    Running::spawn(Sdk::version(major).command(&app).args(arguments))
+}
+
+/// The shop, and its load.
+fn start_shop(major: u32, work: &str) -> [Running; 2] {
+    let mut shop = start(major, "shop", &["--work", work]);
+    let mut load = start(
+        major,
+        "load",
+        &[&shop.read_line(), "4", "/checkout", "/search"],
+    );
+    assert_eq!(load.read_line(), "ready");
+    [shop, load]
+}
+
+/// Makes the files of [`ALL`].
+fn record(pid: u32, perf_options: &str, work: impl FnOnce()) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let sessions = [
+        ("code", with_code([])),
+        ("awaits", Session::Awaits.tracing()),
+        ("runs", Session::Runs.tracing()),
+    ];
+    sessions::record(pid, folder.path(), sessions, || {
+        let perf = PerfRecord::start(folder.path(), pid, perf_options);
+        work();
+        perf.stop();
+    });
+    folder
+}
+
+/// Asserts that no sample is under the other route. Returns how many have all callers, and how many there are.
+fn judge_routes(recording: &Recording) -> (u64, u64) {
+    let (mut right, mut all) = (0, 0);
+    for route in ["Checkout", "Search"] {
+        let truth = [
+            &format!("Shop.{route}"),
+            "Cart.Total",
+            "Cart.Price",
+            &format!("Leaves.{route}"),
+        ];
+        for stack in recording.stacks.iter().filter(|it| it.has(truth[3])) {
+            let is_own = |it: &&String| {
+                ["Shop.", "Cart.", "Leaves."]
+                    .iter()
+                    .any(|own| it.starts_with(own))
+            };
+            let shown: Vec<_> = stack
+                .frames
+                .iter()
+                .filter(is_own)
+                .map(String::as_str)
+                .collect();
+            assert!(stack.has(LOST) || truth.ends_with(&shown), "{stack:?}");
+            right += stack.count * u64::from(shown == truth && !stack.admits_loss());
+            all += stack.count;
+        }
+    }
+    println!("{right} of {all} right");
+    (right, all)
+}
+
+/// Copies the stream `runs` without the middle third of its events, as a runtime does that has no room.
+fn drop_events(folder: &Path, pid: u32) {
+    let bytes = std::fs::read(folder.join("runs")).unwrap();
+    let mut times = Vec::new();
+    let note = |item: Item<'_>| {
+        if let Item::Event(event) = item {
+            times.push(event.time);
+        }
+    };
+    Reader::default().push(&bytes, note).unwrap();
+    times.sort_unstable();
+    let gap = times[times.len() / 3]..times[2 * times.len() / 3];
+    let mut writer = Writer::new(pid);
+    let copy = |item: Item<'_>| match item {
+        Item::Event(event) if gap.contains(&event.time) => _ = writer.skip(event.thread, 1),
+        Item::Event(event) => writer.event(&event),
+        Item::Dropped(_) => {}
+    };
+    Reader::default().push(&bytes, copy).unwrap();
+    writer.sequence_point(*times.last().unwrap());
+    std::fs::write(folder.join("holed"), writer.end()).unwrap();
+}
+
+#[test]
+fn samples_of_the_shop_stand_under_their_route() {
+    for (major, perf_options) in [
+        (8, "-g"),
+        (10, "-g"),
+        (10, "--call-graph dwarf,32768 -m 8M"),
+    ] {
+        let _turn = turn();
+        println!("--- .NET {major}, {perf_options}");
+        let [shop, load] = start_shop(major, "300000");
+        let pid = shop.id();
+        let folder = record(pid, perf_options, || wait_for_cpu_time(pid, 1.0));
+        drop((load, shop));
+
+        let recording = report_in(folder.path(), ALL);
+        assert_eq!(recording.stat("events_dropped"), 0);
+        let (right, all) = judge_routes(&recording);
+        assert!(all >= 200 && is_rare(all - right, all));
+        if major != 8 {
+            continue;
+        }
+
+        let source = include_str!("../../dotnet-apps/shop/Program.cs");
+        let line = 1 + source
+            .lines()
+            .position(|it| it.contains("await Price("))
+            .unwrap();
+        let with_lines = report_in(folder.path(), &format!("{ALL} --lines"));
+        let at_await = |stack: &Stack| {
+            (stack.within("Cart.Total (").iter()).any(|it| it.ends_with(&format!(":{line})")))
+        };
+        assert!(10 * with_lines.count(at_await) >= 9 * right);
+
+        drop_events(folder.path(), pid);
+        let holed = report_in(folder.path(), "perf.data code awaits holed");
+        let (right, all) = judge_routes(&holed);
+        let lost = holed.stats["context_lost_by"]["events_dropped"].as_u64();
+        assert!(right > 0 && lost > Some(all / 10));
+
+        let partial = report_in(folder.path(), "perf.data code awaits");
+        assert!(partial.stderr.contains("only some of the task events"));
+        assert_eq!(partial.stat("joined"), 0);
+    }
+}
+
+/// Sends a command, and returns the answer.
+fn ask(app: &mut Running, command: &str) -> String {
+    app.write_line(command);
+    let lines = std::iter::repeat_with(|| app.read_line() + "\n");
+    lines.take_while(|line| line != "done\n").collect()
+}
+
+#[test]
+fn no_construct_gets_a_false_caller() {
+    let major = std::env::var("AWAITSCOPE_TEST_DOTNET").map_or(10, |it| it.parse().unwrap());
+    let times = std::env::var("AWAITSCOPE_TEST_TIMES").map_or(1, |it| it.parse().unwrap());
+    let _turn = turn();
+    let mut app = start(major, "truth", &["--work", "200000"]);
+    assert_eq!(app.read_line(), "ready");
+    let folder = record(app.id(), "-g", || {
+        drop(ask(&mut app, &(20 * times).to_string()))
+    });
+    let truth = Truth::parse(&ask(&mut app, "stacks"));
+    drop(app);
+
+    let verdict = truth.judge(&report_in(folder.path(), ALL));
+    println!("{}", table(&[(&format!(".NET {major}"), &verdict.samples)]));
+    verdict.assert_none_wrong();
+    let mut tallies = verdict.samples;
+    tallies.retain(|construct, _| !WITHOUT_EVENTS.iter().any(|it| construct.starts_with(it)));
+    let all = sum(&tallies);
+    assert!(all.right >= 300 && all.share_right() >= 0.95, "{all:?}");
+}
