@@ -1,41 +1,5 @@
 //! The `awaitscope` command.
 
-mod capture;
-mod cli;
-mod console;
-mod debug_info;
-mod doctor;
-mod dotnet;
-mod jit;
-mod naming;
-mod output;
-mod profile;
-mod record;
-mod report;
-mod shrunken_files;
-mod spent;
-mod stats;
-mod target;
-mod tasks;
-mod worst;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-
-use crate::cli::{Cli, Command};
-
-fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
-    shrunken_files::read_as_zeros();
-    let result = match command {
-        Command::Record(arguments) => record::run(&arguments),
-        Command::Report(arguments) => report::run(&arguments),
-        Command::Tasks(arguments) => tasks::run(&arguments),
-        Command::Doctor(arguments) => doctor::run(&arguments),
-    };
-    result.unwrap_or_else(|error| {
-        console::say(format_args!("error: {error:#}"));
-        ExitCode::FAILURE
-    })
+fn main() -> std::process::ExitCode {
+    awaitscope::main()
 }

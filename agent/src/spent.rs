@@ -5,6 +5,7 @@ use std::time::Duration;
 use awaitscope_stitch::Cause;
 
 use crate::cli::Mode;
+use crate::profile::Activity;
 
 /// Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,17 @@ pub enum Spent {
 }
 
 impl Spent {
+    /// As a sample of a profile has it: a count for CPU time, and otherwise nanoseconds.
+    pub fn measure(self) -> Option<(Activity, u64)> {
+        match self {
+            Self::Cpu | Self::Parked(_) => Some((Activity::Cpu, 1)),
+            Self::Waiting(time, _) => Some((Activity::Waiting, time)),
+            Self::Runnable(time) => Some((Activity::Runnable, time)),
+            Self::Blocked(time) => Some((Activity::Blocked, time)),
+            Self::Poll(_) => None,
+        }
+    }
+
     /// The frame that ends its stack.
     pub fn marker(self) -> Option<&'static str> {
         match self {
@@ -44,12 +56,21 @@ pub struct Scale {
 }
 
 impl Scale {
-    pub fn weight(self, spent: Spent) -> u64 {
-        match (spent, self.mode) {
-            (Spent::Parked(_), _) | (Spent::Cpu, Mode::Cpu) => 1,
-            (Spent::Cpu, Mode::Wall) => self.period.as_nanos() as u64,
-            (Spent::Cpu, Mode::Wait) | (Spent::Poll(_), _) | (_, Mode::Cpu) => 0,
-            (Spent::Waiting(time, _) | Spent::Runnable(time) | Spent::Blocked(time), _) => time,
+    /// What a sample's `weight` is worth in this mode.
+    pub fn weight(self, activity: Activity, weight: u64) -> u64 {
+        match (activity, self.mode) {
+            (Activity::Cpu, Mode::Cpu) => weight,
+            (Activity::Cpu, Mode::Wall) => weight.saturating_mul(self.period.as_nanos() as u64),
+            (Activity::Cpu, Mode::Wait) | (_, Mode::Cpu) => 0,
+            _ => weight,
+        }
+    }
+
+    /// The time that a weight stands for.
+    pub fn nanoseconds(self, weight: u64) -> u64 {
+        match self.mode {
+            Mode::Cpu => weight.saturating_mul(self.period.as_nanos() as u64),
+            Mode::Wait | Mode::Wall => weight,
         }
     }
 

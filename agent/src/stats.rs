@@ -1,12 +1,14 @@
 //! Counts samples and all that was lost. `docs/record.md` describes each field.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use awaitscope_dotnet::async_profiler::Joiner;
 use awaitscope_ebpf::Counters;
 use awaitscope_stitch::{Context, LogicalStack};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::cli::Mode;
 use crate::spent::Spent;
@@ -17,8 +19,11 @@ const SECONDS_PER_TASK_EVENT: f64 = 3e-6;
 /// In `truncated_by`: the stack was deeper than the part that perf copied.
 pub const COPY_TOO_SHORT: &str = "copy_too_short";
 
+type ByReason = BTreeMap<Cow<'static, str>, u64>;
+
 /// What `--stats` writes.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stats {
     pub mode: Mode,
     pub samples: u64,
@@ -28,8 +33,8 @@ pub struct Stats {
     pub joined: u64,
     pub joined_in_part: u64,
     pub context_lost: u64,
-    pub truncated_by: BTreeMap<&'static str, u64>,
-    pub context_lost_by: BTreeMap<&'static str, u64>,
+    pub truncated_by: ByReason,
+    pub context_lost_by: ByReason,
     pub frame_pointer_walks: u64,
     pub stacks_copied: u64,
     #[serde(flatten)]
@@ -46,24 +51,28 @@ pub struct Stats {
     pub frequency: u32,
     pub seconds: f64,
     pub sampler_seconds: f64,
+    /// The weight that passes the filters, as a `.folded` file counts it.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub selected: Option<u64>,
 }
 
 /// The time off the CPU, and what is missing of it.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct WaitTimes {
     pub waiting_seconds: f64,
     pub runnable_seconds: f64,
     pub blocked_seconds: f64,
     /// Of those three.
     pub context_lost_seconds: f64,
-    pub waits_lost_by: BTreeMap<&'static str, u64>,
+    pub waits_lost_by: ByReason,
 }
 
 impl WaitTimes {
     /// Counts waits, or tasks, whose time is in no stack.
     pub fn lose(&mut self, reason: &'static str, count: u64) {
         if count > 0 {
-            let total = self.waits_lost_by.entry(reason).or_default();
+            let total = self.waits_lost_by.entry(reason.into()).or_default();
             *total = total.saturating_add(count);
         }
     }
@@ -86,7 +95,7 @@ impl WaitTimes {
         self.waiting_seconds + self.runnable_seconds + self.blocked_seconds
     }
 
-    fn lost(&self) -> u64 {
+    pub fn lost(&self) -> u64 {
         let counts = self.waits_lost_by.values();
         counts.copied().fold(0, u64::saturating_add)
     }
@@ -104,7 +113,8 @@ impl WaitTimes {
 }
 
 /// What apps could not tell through their rings.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RingLosses {
     pub records_dropped: u64,
     pub threads_refused: u64,
@@ -136,7 +146,8 @@ impl RingLosses {
 }
 
 /// What came from .NET runtimes, and what did not.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DotnetCounts {
     pub async_records: u64,
     pub events_dropped: u64,
@@ -198,6 +209,36 @@ impl Stats {
         }
     }
 
+    /// Adds the counts of another recording.
+    pub fn add(&mut self, other: &Self) {
+        fn add(total: &mut Value, more: &Value) {
+            match (total, more) {
+                (Value::Object(totals), Value::Object(more)) => {
+                    for (name, more) in more {
+                        add(totals.entry(name).or_insert(0.into()), more);
+                    }
+                }
+                (total, Value::Number(more)) => {
+                    *total = match total.as_u64().zip(more.as_u64()) {
+                        Some((total, more)) => total.saturating_add(more).into(),
+                        None => {
+                            (total.as_f64().unwrap_or(0.0) + more.as_f64().unwrap_or(0.0)).into()
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        let json = |stats: &Self| serde_json::to_value(stats).expect("all its keys are text");
+        let mut sum = json(self);
+        add(&mut sum, &json(other));
+        sum["frequency"] = self.frequency.max(other.frequency).into();
+        // Only a sum of seconds past all range is no number.
+        if let Ok(sum) = serde_json::from_value(sum) {
+            *self = sum;
+        }
+    }
+
     /// Counts a sample. `walk_end` says why its physical stack ended, and `reason` why it lacks callers.
     pub fn count<A>(
         &mut self,
@@ -218,7 +259,7 @@ impl Stats {
                 walk_end
             };
             self.truncated += 1;
-            *self.truncated_by.entry(reason).or_default() += 1;
+            *self.truncated_by.entry(reason.into()).or_default() += 1;
         }
         match stack.context {
             Context::Joined { partial } => {
@@ -229,7 +270,7 @@ impl Stats {
                 self.context_lost += 1;
                 *self
                     .context_lost_by
-                    .entry(reason.unwrap_or(loss.name()))
+                    .entry(reason.unwrap_or(loss.name()).into())
                     .or_default() += 1;
             }
             Context::None | Context::Dispatcher => {}

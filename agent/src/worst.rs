@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use awaitscope_stitch::Role;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::output::label;
 use crate::profile::{Frame, FrameId, Kind, Profile};
@@ -95,18 +95,19 @@ fn is_in_c_library(frame: &Frame) -> bool {
     file.is_some_and(|file| C_LIBRARIES.iter().any(|name| file.starts_with(name)))
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Entry {
     count: u64,
     seconds: f64,
     longest_seconds: f64,
     stack: Vec<String>,
-    #[serde(skip)]
+    /// The last few frames of the app's own.
     place: String,
 }
 
 /// Both lists, worst first.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Worst {
     worst_blocking: Vec<Entry>,
     longest_polls: Vec<Entry>,
@@ -114,10 +115,26 @@ pub struct Worst {
 
 impl Worst {
     pub fn of(profile: &Profile) -> Self {
-        Self {
+        let mut worst = Self {
             worst_blocking: profile.blocks.worst(profile, |times| times.total),
             longest_polls: profile.polls.worst(profile, |times| times.longest),
-        }
+        };
+        worst.add(profile.saved_worst.clone());
+        worst
+    }
+
+    pub fn add(&mut self, other: Self) {
+        let add = |list: &mut Vec<Entry>, more: Vec<Entry>, by: fn(&Entry) -> f64| {
+            list.extend(more);
+            list.sort_by(|one, other| by(other).total_cmp(&by(one)));
+            list.truncate(MOST_LISTED);
+        };
+        add(&mut self.worst_blocking, other.worst_blocking, |it| {
+            it.seconds
+        });
+        add(&mut self.longest_polls, other.longest_polls, |it| {
+            it.longest_seconds
+        });
     }
 
     /// For the summary.

@@ -46,10 +46,24 @@ impl Marker {
 /// One element of a finished stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown<F> {
-    /// Code.
+    /// Code that is on a thread's stack, or was when it spawned.
     Frame(F),
+    /// Code that is suspended.
+    Waiting(F),
+    /// What follows was spawned by what came before.
+    Spawn,
     /// Not code.
     Marker(Marker),
+}
+
+impl<F> Shown<F> {
+    /// If it is code.
+    pub fn frame(self) -> Option<F> {
+        match self {
+            Self::Frame(frame) | Self::Waiting(frame) => Some(frame),
+            Self::Spawn | Self::Marker(_) => None,
+        }
+    }
 }
 
 /// Every frame of `stack`, root first, with nothing hidden.
@@ -119,7 +133,7 @@ fn present_logical<N: Names>(
             Role::Library => hiding,
             _ => index < last_app,
         };
-        if !hiding || matches!(frame, Shown::Marker(_)) {
+        if !hiding || frame.frame().is_none() {
             shown.push(*frame);
         }
     }
@@ -136,10 +150,7 @@ fn root_markers<A, F>(stack: &LogicalStack<A>, executor: bool) -> Vec<Shown<F>> 
 }
 
 fn role<N: Names>(shown: Shown<N::Frame>, names: &N) -> Role {
-    match shown {
-        Shown::Frame(frame) => names.role(frame),
-        Shown::Marker(_) => Role::Library,
-    }
+    (shown.frame()).map_or(Role::Library, |frame| names.role(frame))
 }
 
 /// Names each step, and leaves out the SDK's own frames on both sides of a spawn or a resume.
@@ -172,7 +183,7 @@ fn expand<N: Names>(steps: &[Step<N::Address>], names: &mut N) -> Vec<Shown<N::F
                         .frames(address, true)
                         .iter()
                         .copied()
-                        .map(Shown::Frame),
+                        .map(Shown::Waiting),
                 );
             }
             Step::Resumed(address) => resumed = names.frames(address, true).first().copied(),
@@ -183,6 +194,7 @@ fn expand<N: Names>(steps: &[Step<N::Address>], names: &mut N) -> Vec<Shown<N::F
                 {
                     shown.pop();
                 }
+                shown.push(Shown::Spawn);
             }
             Step::Respawned => shown.push(Shown::Marker(Marker::Respawned)),
         }

@@ -33,9 +33,9 @@ fn shown(context: Context, steps: &[Step<&'static str>]) -> String {
     };
     let names = present(&stack, &mut Spelled::default())
         .into_iter()
-        .map(|shown| match shown {
-            Shown::Frame(name) => name,
-            Shown::Marker(marker) => marker.name(),
+        .filter_map(|shown| match shown {
+            Shown::Marker(marker) => Some(marker.name()),
+            code => code.frame(),
         });
     names.collect::<Vec<_>>().join(" ")
 }

@@ -125,7 +125,8 @@ impl Absences {
 
     /// Whether a stack that waits for its length has code of `module`.
     pub fn uses(&self, module: ModuleId) -> bool {
-        let mut steps = self.stacks().flat_map(|stack| &stack.done.stack.steps);
+        let stacks = (self.stacks()).flat_map(|it| it.done.physical.iter().chain([&it.done.stack]));
+        let mut steps = stacks.flat_map(|stack| &stack.steps);
         steps.any(|step| match *step {
             Step::Call(place) | Step::Waiting(place) | Step::Resumed(place) => {
                 matches!(place, Place::InFile(id, _) if id == module)
@@ -151,7 +152,7 @@ impl Absences {
             open.absence.walk,
             open.absence.weight,
         );
-        stack.pieces = pieces;
+        (stack.pieces, stack.done.time) = (pieces, open.absence.id.since);
         stack.done.spent = match open.absence.preempted {
             true => Spent::Runnable(time),
             false => Spent::Blocked(time),

@@ -18,6 +18,7 @@ mod ring_set;
 mod ring_state;
 mod samples;
 mod source;
+mod thread_names;
 pub mod waits;
 mod walks;
 
@@ -38,6 +39,7 @@ pub use self::precompiled::Precompiled;
 use self::process::Process;
 use self::ring_search::Rings;
 pub use self::ring_state::{Lease, RingState};
+use self::thread_names::ThreadNames;
 use crate::cli::{Mode, Stacks};
 use crate::dotnet::Runtimes;
 use crate::naming::Message;
@@ -65,6 +67,8 @@ pub struct Capture {
     dotnet: Runtimes,
     absences: Absences,
     lookout: Lookout,
+    /// Set if samples are told apart by thread.
+    thread_names: Option<ThreadNames>,
     /// For the naming thread, once some absences have ended.
     postponed: Vec<Message>,
     /// The children of this process are recorded.
@@ -93,6 +97,7 @@ impl Capture {
             dotnet,
             absences: Absences::default(),
             lookout: Lookout::default(),
+            thread_names: None,
             postponed: Vec::new(),
             launcher: None,
             end_of_gap: 0,
@@ -100,6 +105,10 @@ impl Capture {
             last_sweep: Instant::now(),
             stats: Stats::new(mode),
         })
+    }
+
+    pub fn name_threads(&mut self) {
+        self.thread_names = Some(ThreadNames::default());
     }
 
     /// Gets ready for all `targets`, then starts to sample them at once. Each has its exit handle.
@@ -172,6 +181,7 @@ impl Capture {
         if self.last_sweep.elapsed() > TIME_BETWEEN_SWEEPS {
             self.last_sweep = Instant::now();
             self.sweep();
+            self.thread_names.iter_mut().for_each(|it| it.sweep(now()));
             self.keep_modules_in_use();
             self.stats.take_counters(self.shared.sampler.counters());
         }

@@ -9,6 +9,7 @@ use crate::cli::Stacks;
 use crate::dotnet::{Away, Done, Output, Waiting};
 use crate::jit::Sampled;
 use crate::naming::{JoinedSample, Message};
+use crate::profile::Thread;
 use crate::spent::Spent;
 
 impl Capture {
@@ -25,6 +26,7 @@ impl Capture {
         if may_read {
             self.dotnet
                 .add_if_found(process.label(), &mut process.dotnet);
+            self.thread_names.iter_mut().for_each(|it| it.note(&sample));
         }
         if self.dotnet.follows(pid) {
             let frames = || sample.user.iter().copied();
@@ -34,6 +36,7 @@ impl Capture {
                 places: frames()
                     .map(|address| process.place(address, sample.time, shared))
                     .collect(),
+                taken: sample.time,
                 sample,
             });
         }
@@ -50,10 +53,18 @@ impl Capture {
             Some(ring) => ring.join(physical, &sample.evidence),
             None => physical.unjoined(Context::None),
         };
-        let jit = (process.jit).sampled(may_read.then_some(pid), sample.time, &stack);
+        let is_joined = matches!(stack.context, Context::Joined { .. });
+        let physical = is_joined.then(|| physical.unjoined(Context::None));
+        let stacks = std::iter::once(&stack).chain(&physical);
+        let jit = (process.jit).sampled(may_read.then_some(pid), stacks);
+        let label = process.label();
+        let mut place = |address| process.place(address, sample.time, shared);
         let done = Done {
-            process: process.label(),
-            stack: stack.map(|address| process.place(address, sample.time, shared)),
+            process: label,
+            thread: sample.thread.0,
+            time: sample.time,
+            stack: stack.map(&mut place),
+            physical: physical.map(|stack| stack.map(place)),
             spent: Spent::Cpu,
             kernel: sample.kernel,
             end: sample.end,
@@ -96,8 +107,13 @@ impl Capture {
         self.stats
             .count(&done.stack, done.spent, done.end.name(), done.reason);
         self.shared.outbox.push(Message::Sample(JoinedSample {
-            process: done.process,
+            thread: match &self.thread_names {
+                Some(names) => names.of(done.process, done.thread),
+                None => Thread::unnamed(done.process, done.thread),
+            },
+            time: done.time,
             stack: done.stack,
+            physical: done.physical,
             spent: done.spent,
             without_stack: without_stack(done.end),
             kernel: done.kernel,

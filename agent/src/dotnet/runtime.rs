@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use awaitscope_dotnet::assembly::Deployment;
-use awaitscope_dotnet::async_profiler::Joiner;
+use awaitscope_dotnet::async_profiler::{Joined, Joiner};
 use awaitscope_dotnet::ipc::GcMode;
 use awaitscope_dotnet::parked::Parked;
 use awaitscope_ebpf::{DotnetMaps, Pid, now};
@@ -162,11 +162,9 @@ impl Runtime {
             () => EVENT_DELAY,
         };
         self.release(now.saturating_sub(delay), maps, &mut output.samples);
-        self.joiner.advance(now, |joined| {
-            output
-                .samples
-                .push(Waiting::joined_by_records(joined, &mut self.places))
-        });
+        let mut joined = Vec::new();
+        self.joiner.advance(now, |it| joined.push(it));
+        self.take_joined(joined, output);
         if !self.session.expects_rundown() || self.session.tasks.is_full() {
             self.session.tasks.advance(now, self.joiner.code());
         }
@@ -186,11 +184,9 @@ impl Runtime {
     /// Joins all that waits. The session has ended.
     pub fn finish(mut self, maps: &mut DotnetMaps, output: &mut Output) {
         self.release(u64::MAX, maps, &mut output.samples);
-        self.joiner.finish(|joined| {
-            output
-                .samples
-                .push(Waiting::joined_by_records(joined, &mut self.places))
-        });
+        let mut joined = Vec::new();
+        self.joiner.finish(|it| joined.push(it));
+        self.take_joined(joined, output);
         self.joiner.finish_waits(self.is_stopped);
         let parked = self.parked.as_ref().map(|(time, parked)| (*time, parked));
         self.session.tasks.finish(parked, self.joiner.code());
@@ -203,6 +199,11 @@ impl Runtime {
         output.before.append(&mut self.places.news);
         output.counts.add(self.session.counts(&self.joiner));
         output.after.push(self.places.farewell());
+    }
+
+    fn take_joined(&mut self, joined: Vec<Joined<Waiting>>, output: &mut Output) {
+        let done = |it| Waiting::joined_by_records(it, self.joiner.code(), &mut self.places);
+        output.samples.extend(joined.into_iter().map(done));
     }
 
     fn take_waits(&mut self, output: &mut Output) {

@@ -15,6 +15,8 @@ use crate::spent::Spent;
 pub struct Waiting {
     pub process: ProcessLabel,
     pub sample: Sample,
+    /// By our clock, whereas the sample gets its process's.
+    pub taken: u64,
     /// By frame.
     pub places: Vec<Place>,
     /// By frame: it is in an ELF file or the vDSO.
@@ -25,7 +27,12 @@ pub struct Waiting {
 #[derive(Clone)]
 pub struct Done {
     pub process: ProcessLabel,
+    /// 0 for a suspended task.
+    pub thread: u32,
+    pub time: u64,
     pub stack: LogicalStack<Place>,
+    /// The thread's own stack, if the join has found async callers.
+    pub physical: Option<LogicalStack<Place>>,
     pub spent: Spent,
     pub kernel: Vec<u64>,
     pub end: End,
@@ -73,20 +80,13 @@ impl Waiting {
     }
 
     pub fn unjoined(self, code: &CodeMap, places: &mut Places) -> Done {
-        let physical = Physical {
-            frames: &self.sample.user,
-            whole: self.sample.end.is_whole(),
-            guessed: self.sample.guessed,
-        };
-        let stack = physical
-            .unjoined(Context::None)
-            .map(|address| self.place(address, code, places));
+        let stack = self.physical(code, places);
         let resumes = |&address: &u64| {
             code.at(address, self.sample.time)
                 .is_some_and(|it| runs_task(it))
         };
         let seems_async = self.sample.absence.is_some() && self.sample.user.iter().any(resumes);
-        let mut done = self.done(stack, None);
+        let mut done = self.done(stack, None, code, places);
         done.absence = done.absence.map(|away| Away {
             seems_async,
             ..away
@@ -99,16 +99,39 @@ impl Waiting {
             heap::Place::Code(address) => self.place(address, code, places),
             heap::Place::Method(method) => places.method(method, code),
         });
-        self.done(stack, joined.shortfall.map(heap::Shortfall::name))
+        self.done(
+            stack,
+            joined.shortfall.map(heap::Shortfall::name),
+            code,
+            places,
+        )
     }
 
-    pub fn joined_by_records(joined: async_profiler::Joined<Self>, places: &mut Places) -> Done {
+    pub fn joined_by_records(
+        joined: async_profiler::Joined<Self>,
+        code: &CodeMap,
+        places: &mut Places,
+    ) -> Done {
         let async_profiler::Joined { tag, stack, reason } = joined;
         let stack = stack.map(|frame| {
             let mapped = tag.mapped(frame.address);
             places.recorded(frame, mapped)
         });
-        tag.done(stack, reason.map(async_profiler::Reason::name))
+        tag.done(
+            stack,
+            reason.map(async_profiler::Reason::name),
+            code,
+            places,
+        )
+    }
+
+    fn physical(&self, code: &CodeMap, places: &mut Places) -> LogicalStack<Place> {
+        let physical = Physical {
+            frames: &self.sample.user,
+            whole: self.sample.end.is_whole(),
+            guessed: self.sample.guessed,
+        };
+        (physical.unjoined(Context::None)).map(|address| self.place(address, code, places))
     }
 
     fn mapped(&self, address: u64) -> Place {
@@ -132,9 +155,19 @@ impl Waiting {
         )
     }
 
-    fn done(self, stack: LogicalStack<Place>, reason: Option<&'static str>) -> Done {
+    fn done(
+        self,
+        stack: LogicalStack<Place>,
+        reason: Option<&'static str>,
+        code: &CodeMap,
+        places: &mut Places,
+    ) -> Done {
+        let is_joined = matches!(stack.context, Context::Joined { .. });
         Done {
+            physical: is_joined.then(|| self.physical(code, places)),
             process: self.process,
+            thread: self.sample.thread.0,
+            time: self.taken,
             stack,
             spent: Spent::Cpu,
             kernel: self.sample.kernel,

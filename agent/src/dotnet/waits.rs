@@ -6,7 +6,7 @@ use awaitscope_dotnet::code::CodeMap;
 use awaitscope_dotnet::parked::Parked;
 use awaitscope_dotnet::task_events::TaskWaits;
 use awaitscope_dotnet::waits::{Interval, Kind, Site};
-use awaitscope_ebpf::End;
+use awaitscope_ebpf::{End, now};
 use awaitscope_stitch::LogicalStack;
 
 use super::places::Places;
@@ -40,7 +40,10 @@ pub fn placed(
 pub fn done(process: &ProcessLabel, (stack, spent): (LogicalStack<Place>, Spent)) -> Done {
     Done {
         process: process.clone(),
+        thread: 0,
+        time: now(),
         stack,
+        physical: None,
         spent,
         kernel: Vec::new(),
         end: End::Root,

@@ -27,8 +27,7 @@ pub use self::writer::{Writer, is_dump};
 #[derive(Clone)]
 pub struct Sampled {
     pub names: Arc<JitNames>,
-    pub time: u64,
-    /// Those of the stack's steps, in their order.
+    /// Those of the stack's steps in their order, then those of the physical stack, if it has one.
     pub addresses: Vec<u64>,
 }
 
@@ -67,20 +66,20 @@ impl Watch {
     }
 
     /// There is no `pid` if it may be another's by now.
-    pub fn sampled(
+    pub fn sampled<'a>(
         &mut self,
         pid: Option<Pid>,
-        time: u64,
-        stack: &LogicalStack,
+        stacks: impl Iterator<Item = &'a LogicalStack>,
     ) -> Option<Sampled> {
         self.has_code.then(|| {
-            let mut addresses = Vec::with_capacity(stack.steps.len());
-            stack.clone().map(|address| addresses.push(address));
+            let mut addresses = Vec::new();
+            for stack in stacks {
+                stack.clone().map(|address| addresses.push(address));
+            }
             let (engine, names) = (self.engine, self.names(pid));
             names.set_engine(engine);
             Sampled {
                 names: Arc::clone(names),
-                time,
                 addresses,
             }
         })

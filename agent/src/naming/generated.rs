@@ -1,6 +1,4 @@
 //! Holds the stacks of a process that generates code until its JIT has named all that it will.
-//!
-//! Like the profile, they are a tree, and the times of each stack's samples take bounded room.
 
 use std::sync::Arc;
 
@@ -9,11 +7,18 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
 use super::Place;
+use super::stacks::Pending;
 use crate::jit::{Engine, JitNames, Sources};
-use crate::profile::{Frame, FrameId, Kind, ProcessLabel, Profile};
+use crate::profile::{
+    Detail, Frame, FrameId, Kind, ProcessLabel, Profile, Sample, StackId, Thread, ThreadId,
+    Timeline, Tree,
+};
 
-/// Past this many nodes and runs, about 100 MB, the stacks are named with what is known.
+/// Past this many spots, nodes and samples, about 100 MB, the stacks are named with what is known.
 const MAX_SIZE: usize = 2_000_000;
+/// Past this many, the times of samples are rounded.
+const MOST_EXACT_SAMPLES: usize = 256 << 10;
+/// The samples of one stack are named in at most this many runs.
 const MAX_RUNS: usize = 128;
 const LISTED_IN_PART: &str = "its JIT lists code late, or uses addresses again; have it write a jitdump, and record until it exits";
 
@@ -25,8 +30,8 @@ pub enum Slot {
     Open(u32),
 }
 
-impl Slot {
-    pub fn named(self) -> Option<FrameId> {
+impl Pending for Slot {
+    fn named(self) -> Option<FrameId> {
         match self {
             Self::Named(frame) => Some(frame),
             Self::Open(_) => None,
@@ -48,53 +53,32 @@ pub struct Unnamed {
     pub is_generated: bool,
 }
 
-/// When one stack was sampled: runs of consecutive samples, which grow as they get many.
-#[derive(Default)]
-struct Times {
-    runs: Vec<(Span, u64)>,
-    per_run: u64,
-}
-
-impl Times {
-    fn add(&mut self, time: u64, weight: u64) {
-        let join = |(one, count): (Span, u64), (other, more): (Span, u64)| {
-            let (from, to) = (one.from.min(other.from), one.to.max(other.to));
-            (Span { from, to }, count + more)
-        };
-        let new = (Span::at(time), weight);
-        match self.runs.last_mut() {
-            Some(last) if last.1 < self.per_run => *last = join(*last, new),
-            _ => {
-                if self.runs.len() == MAX_RUNS {
-                    let pairs = self.runs.chunks(2).map(|pair| join(pair[0], pair[1]));
-                    self.runs = pairs.collect();
-                    self.per_run = self.runs[0].1;
-                }
-                self.runs.reserve_exact(self.runs.is_empty().into());
-                self.runs.push(new);
-            }
-        }
-    }
-}
-
 pub struct HeldStacks {
+    /// Tells its drafts from those of others.
+    pub id: u32,
     pub names: Arc<JitNames>,
     /// By place and address. `None` where a file has the name.
     spots: IndexMap<(Place, u64), Option<Unnamed>, FxBuildHasher>,
-    /// One more than the index of the caller's node, and a frame.
-    nodes: IndexSet<(u32, Slot), FxBuildHasher>,
-    samples: IndexMap<(ProcessLabel, u32), Times, FxBuildHasher>,
-    runs: usize,
+    pub tree: Tree<Slot>,
+    threads: IndexSet<Thread, FxBuildHasher>,
+    timeline: Timeline,
+    /// Set if the profile has a follower: the samples that it has had no draft of.
+    undrafted: Option<Vec<Sample>>,
 }
 
 impl HeldStacks {
-    pub fn new(names: Arc<JitNames>) -> Self {
+    pub fn new(id: u32, names: Arc<JitNames>, profile: &Profile) -> Self {
         Self {
+            id,
             names,
             spots: IndexMap::default(),
-            nodes: IndexSet::default(),
-            samples: IndexMap::default(),
-            runs: 0,
+            tree: Tree::default(),
+            threads: IndexSet::default(),
+            timeline: Timeline::new(match profile.detail {
+                Detail::EverySample => MAX_SIZE,
+                _ => MOST_EXACT_SAMPLES,
+            }),
+            undrafted: profile.fresh.is_some().then(Vec::new),
         }
     }
 
@@ -110,40 +94,39 @@ impl HeldStacks {
         entry.or_insert_with(unnamed).as_ref().map(|_| slot)
     }
 
-    /// `stack` is root first.
-    pub fn add(&mut self, process: ProcessLabel, time: u64, stack: &[Slot], weight: u64) {
-        let leaf = stack.iter().fold(0, |caller, &slot| {
-            self.nodes.insert_full((caller, slot)).0 as u32 + 1
-        });
-        let times = self.samples.entry((process, leaf)).or_default();
-        self.runs -= times.runs.len();
-        times.add(time, weight);
-        self.runs += times.runs.len();
+    /// Its stacks are of `self.tree`.
+    pub fn add(&mut self, sample: Sample<&Thread>) {
+        let thread = self.threads.insert_full(sample.thread.clone()).0;
+        let sample = sample.on(ThreadId(thread as u32));
+        self.timeline.add(sample);
+        self.undrafted.iter_mut().for_each(|all| all.push(sample));
     }
 
     pub fn is_full(&self) -> bool {
-        self.spots.len() + self.nodes.len() + self.runs > MAX_SIZE
+        self.spots.len() + self.tree.nodes().len() + self.timeline.samples().len() >= MAX_SIZE
+    }
+
+    /// The samples since the last call, named with what is known by now. They stay held.
+    pub fn draft(&mut self, profile: &mut Profile) -> Vec<Sample> {
+        let (undrafted, mut drafts) = (self.undrafted.as_mut(), Vec::new());
+        let samples = undrafted.map(std::mem::take).unwrap_or_default();
+        self.name(samples, 0, profile, |profile, sample, _| {
+            drafts.push(profile.placed(sample));
+        });
+        drafts
     }
 
     /// Names the stacks and adds them to `profile`.
     pub fn settle(self, profile: &mut Profile, gaps: &mut Gaps) {
-        self.names.read_on();
+        let (samples, mut unnamed) = (self.timeline.samples().to_vec(), 0);
+        let error = self.timeline.error();
+        self.name(samples, error, profile, |profile, sample, has_gap| {
+            unnamed += if has_gap { profile.weight(&sample) } else { 0 };
+            profile.add(sample);
+        });
         let sources = self.names.sources();
-        let mut unnamed = 0;
-        for ((process, leaf), times) in &self.samples {
-            let node = |id: u32| id.checked_sub(1).map(|index| self.nodes[index as usize]);
-            let upwards = std::iter::successors(node(*leaf), |&(caller, _)| node(caller));
-            let slots: Vec<_> = upwards.map(|(_, slot)| slot).collect();
-            for &(sampled, count) in &times.runs {
-                let mut has_gap = false;
-                let frame = |&slot| self.frame(slot, sampled, &sources, profile, &mut has_gap);
-                let stack: Vec<_> = slots.iter().rev().map(frame).collect();
-                profile.add(process.clone(), &stack, count);
-                unnamed += if has_gap { count } else { 0 };
-            }
-        }
         profile.problems.extend(sources.problems().cloned());
-        if let Some(((process, _), _)) = self.samples.last() {
+        if let Some(Thread { process, .. }) = self.threads.last() {
             let engine = self.names.engine();
             // A JVM's map is a snapshot, and a newer one is the remedy.
             gaps.add(unnamed, process, || {
@@ -152,6 +135,42 @@ impl HeldStacks {
                     false => engine.remedy(process.pid),
                 }
             });
+        }
+    }
+
+    /// Gives `take` each sample with stacks of `profile`, and whether they lack a name.
+    fn name(
+        &self,
+        mut samples: Vec<Sample>,
+        error: u64,
+        profile: &mut Profile,
+        mut take: impl FnMut(&mut Profile, Sample<&Thread>, bool),
+    ) {
+        self.names.read_on();
+        let sources = self.names.sources();
+        let stacks = |sample: &Sample| (sample.logical, sample.physical);
+        samples.sort_by_key(|sample| (stacks(sample), sample.time));
+        let groups = samples.chunk_by(|one, other| stacks(one) == stacks(other));
+        for run in groups.flat_map(|group| group.chunks(group.len().div_ceil(MAX_RUNS))) {
+            let (from, to) = (run[0].time, run[run.len() - 1].time.saturating_add(error));
+            let mut has_gap = false;
+            let mut named = |held: StackId| {
+                let frames = Vec::from_iter(self.tree.path(held, true).into_iter().map(|node| {
+                    let span = Span { from, to };
+                    let frame = self.frame(node.frame, span, &sources, profile, &mut has_gap);
+                    (frame, node.flags)
+                }));
+                profile.tree.insert_all(frames)
+            };
+            let (logical, physical) = (named(run[0].logical), named(run[0].physical));
+            for sample in run {
+                let sample = Sample {
+                    logical,
+                    physical,
+                    ..sample.on(&self.threads[sample.thread.0 as usize])
+                };
+                take(profile, sample, has_gap);
+            }
         }
     }
 
@@ -207,21 +226,5 @@ impl Gaps {
         let percent = self.samples.saturating_mul(100) / all.max(1);
         (percent >= Self::NOTABLE_PERCENT)
             .then(|| format!("{percent}% of the samples, {}", self.worst.1))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_times_of_a_stack_take_bounded_room_and_stay_fine() {
-        let mut times = Times::default();
-        (0..100_000).for_each(|time| times.add(time, 1));
-        assert!(times.runs.len() <= MAX_RUNS);
-        assert_eq!(times.runs.iter().map(|run| run.1).sum::<u64>(), 100_000);
-        for (span, count) in times.runs {
-            assert!(span.to - span.from + 1 == count && count <= 100_000 / 64);
-        }
     }
 }

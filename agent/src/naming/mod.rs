@@ -1,11 +1,13 @@
 //! Names joined stacks and adds them to the profile, on a thread of its own: reading DWARF can
 //! take seconds, and lanes must be emptied meanwhile.
 
+mod follower;
 mod generated;
 mod managed;
 mod module_file;
 mod namer;
 mod slots;
+mod stacks;
 pub mod unnamed;
 
 use std::fs::File;
@@ -13,18 +15,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use awaitscope_stitch::LogicalStack;
 use awaitscope_symbolizer::{DebugSearch, FileOffset};
 
+pub use self::follower::{Follower, News, Progress};
 pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
 use self::namer::Namer;
-use crate::cli::View;
 use crate::jit::Sampled;
-use crate::profile::{Frame, ProcessLabel, Profile};
-use crate::spent::{Scale, Spent};
+use crate::profile::{Frame, ProcessLabel, Profile, Thread};
+use crate::spent::Spent;
 use crate::target::Root;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,8 +49,12 @@ pub enum Place {
 }
 
 pub struct JoinedSample {
-    pub process: ProcessLabel,
+    pub thread: Thread,
+    /// By the clock of [`Message::Began`].
+    pub time: u64,
     pub stack: LogicalStack<Place>,
+    /// The thread's own stack. It is needed only if the join has found async callers.
+    pub physical: Option<LogicalStack<Place>>,
     pub spent: Spent,
     /// Stands in for the user stack of a thread that has none.
     pub without_stack: Option<&'static str>,
@@ -59,10 +66,17 @@ pub struct JoinedSample {
 
 impl JoinedSample {
     /// Of a task that is on no thread.
-    pub fn suspended(process: ProcessLabel, stack: LogicalStack<Place>, spent: Spent) -> Self {
+    pub fn suspended(
+        process: ProcessLabel,
+        time: u64,
+        stack: LogicalStack<Place>,
+        spent: Spent,
+    ) -> Self {
         Self {
-            process,
+            thread: Thread::none(process),
+            time,
             stack,
+            physical: None,
             spent,
             without_stack: None,
             kernel: Vec::new(),
@@ -88,7 +102,11 @@ pub enum Message {
     Told(Frame),
     /// A line for the profile's metadata.
     Note(String),
+    /// The time of day and the samples' clock at the start. Comes before the first sample.
+    Began(SystemTime, u64),
     Sample(JoinedSample),
+    /// Time to tell the follower.
+    Progress(Box<Progress>),
 }
 
 pub struct Naming {
@@ -97,12 +115,17 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn start(view: View, scale: Scale, search: DebugSearch) -> Result<Self> {
+    /// Adds to `profile`.
+    pub fn start(
+        profile: Profile,
+        search: DebugSearch,
+        follower: Option<Box<dyn Follower>>,
+    ) -> Result<Self> {
         let (work, batches) = channel::<Vec<Message>>();
         let thread = std::thread::Builder::new()
             .name("naming".into())
             .spawn(move || {
-                let mut namer = Namer::new(view, scale, search);
+                let mut namer = Namer::new(profile, search, follower);
                 for batch in batches {
                     let frees = batch.iter().any(|it| matches!(it, Message::ModuleGone(_)));
                     batch.into_iter().for_each(|message| namer.take(message));

@@ -3,20 +3,19 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use awaitscope_stitch::{
-    Cause, LogicalStack, Names, Role, Shown, Step, present, present_blocked, present_physical,
-};
+use awaitscope_stitch::{Cause, Context, LogicalStack, Names, Role, Shown, Step};
 use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
 use rustc_hash::FxHashMap;
 
-use super::generated::{Gaps, HeldStacks, Slot, Unnamed};
+use super::follower::{Follower, News, Progress};
+use super::generated::{Gaps, HeldStacks, Unnamed};
 use super::managed::RuntimeNames;
 use super::module_file::ModuleNames;
 use super::slots::Slots;
+use super::stacks::{Pending, Presented, Wanted};
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
-use crate::cli::{Stacks, View};
-use crate::profile::{Frame, FrameId, Kind, Profile};
-use crate::spent::{Scale, Spent};
+use crate::profile::{Frame, FrameId, Kind, Profile, Sample};
+use crate::spent::Spent;
 use crate::worst::LONG_POLL;
 
 const SAMPLES_BETWEEN_SETTLING: u64 = 256;
@@ -26,10 +25,9 @@ const SPAWN_BLOCKING: &str = "awaitscope_sdk::task::spawn_blocking";
 type Named = (FrameId, Role);
 
 pub struct Namer {
-    view: View,
-    scale: Scale,
     search: DebugSearch,
-    profile: Profile,
+    pub(super) profile: Profile,
+    follower: Option<Box<dyn Follower>>,
     modules: FxHashMap<ModuleId, ModuleNames>,
     runtimes: FxHashMap<RuntimeId, RuntimeNames>,
     told: Vec<Frame>,
@@ -37,18 +35,25 @@ pub struct Namer {
     named: FxHashMap<(Place, bool), Box<[Named]>>,
     /// By the address of their names.
     held: FxHashMap<usize, HeldStacks>,
+    holds: u32,
+    /// The ids of those that the follower does not know to be settled.
+    settled: Vec<u32>,
     gaps: Gaps,
     samples: u64,
     weight: u64,
 }
 
 impl Namer {
-    pub fn new(view: View, scale: Scale, search: DebugSearch) -> Self {
+    pub fn new(
+        mut profile: Profile,
+        search: DebugSearch,
+        follower: Option<Box<dyn Follower>>,
+    ) -> Self {
+        profile.fresh = follower.is_some().then(Vec::new);
         Self {
-            view,
-            scale,
             search,
-            profile: Profile::default(),
+            profile,
+            follower,
             modules: FxHashMap::default(),
             runtimes: FxHashMap::default(),
             told: Vec::new(),
@@ -57,6 +62,8 @@ impl Namer {
             }),
             named: FxHashMap::default(),
             held: FxHashMap::default(),
+            holds: 0,
+            settled: Vec::new(),
             gaps: Gaps::default(),
             samples: 0,
             weight: 0,
@@ -91,65 +98,100 @@ impl Namer {
             Message::MountsGone(namespace) => drop(namespace),
             Message::Told(frame) => self.told.push(frame),
             Message::Note(note) => self.profile.notes.push(note),
+            Message::Began(start, clock) => self.profile.begin(start, clock),
             Message::Sample(sample) => self.add(sample),
+            Message::Progress(progress) => self.tell_follower(Some(*progress)),
         }
     }
 
     pub fn into_profile(mut self) -> Profile {
-        for held in self.held.into_values() {
-            held.settle(&mut self.profile, &mut self.gaps);
-        }
+        self.settle(|_| true);
         if let Some(problem) = self.gaps.problem(self.weight) {
             self.profile.problems.shift_insert(0, problem);
         }
         let problems = self.modules.values().flat_map(ModuleNames::problems);
         self.profile.problems.extend(problems);
+        self.tell_follower(None);
         self.profile
+    }
+
+    fn tell_follower(&mut self, progress: Option<Progress>) {
+        let Some(follower) = &mut self.follower else {
+            return;
+        };
+        let held = self.held.values_mut();
+        let drafts = held.map(|held| (held.id, held.draft(&mut self.profile)));
+        let news = News {
+            drafts: drafts.filter(|(_, drafts)| !drafts.is_empty()).collect(),
+            samples: self.profile.fresh.replace(Vec::new()).unwrap_or_default(),
+            settled: std::mem::take(&mut self.settled),
+            progress,
+        };
+        follower.follow(&self.profile, news);
+    }
+
+    fn settle(&mut self, is_due: impl Fn(&HeldStacks) -> bool) {
+        for (_, held) in self.held.extract_if(|_, held| is_due(held)) {
+            (self.settled).extend(self.follower.is_some().then_some(held.id));
+            held.settle(&mut self.profile, &mut self.gaps);
+        }
     }
 
     fn add(&mut self, mut sample: JoinedSample) {
         self.samples += 1;
         if self.samples.is_multiple_of(SAMPLES_BETWEEN_SETTLING) {
-            let is_due = |held: &mut HeldStacks| held.names.is_complete() || held.is_full();
-            for (_, held) in self.held.extract_if(|_, held| is_due(held)) {
-                held.settle(&mut self.profile, &mut self.gaps);
-            }
+            self.settle(|held| held.names.is_complete() || held.is_full());
         }
         if let Spent::Waiting(_, cause @ Cause::Unknown) = &mut sample.spent
             && let Some(&Step::Waiting(Place::Managed(runtime, place))) = sample.stack.steps.last()
         {
             *cause = self.runtime(runtime).cause(place);
         }
-        let (stacks, weight) = (self.view.stacks, self.scale.weight(sample.spent));
-        if weight == 0 && !matches!(sample.spent, Spent::Poll(LONG_POLL..)) {
+        let scale = self.profile.scale;
+        let measure = (sample.spent.measure()).filter(|it| scale.weight(it.0, it.1) > 0);
+        if measure.is_none() && !matches!(sample.spent, Spent::Poll(LONG_POLL..)) {
             return;
         }
+        let (listed, wanted) = (self.for_worst(&sample), Wanted::by(&self.profile));
+        let (jit, physical) = (sample.jit.take(), sample.physical.take());
+        let stack = LogicalStack {
+            steps: std::mem::take(&mut sample.stack.steps),
+            ..sample.stack
+        };
+        let physical = physical.filter(|_| matches!(stack.context, Context::Joined { .. }));
+        let of_stacks = |(activity, weight), (logical, physical)| Sample {
+            time: sample.time,
+            thread: &sample.thread,
+            activity,
+            logical,
+            physical,
+            weight,
+        };
+        let weight = measure.map_or(0, |it| scale.weight(it.0, it.1));
         self.weight = self.weight.saturating_add(weight);
-        let listed = self.for_worst(&sample);
-        let Some(jit) = sample.jit.take() else {
-            let shown = shown(stacks, sample.spent, &sample.stack, self);
-            self.note_interval(listed, &shown, Some);
-            let stack = self.complete(shown, sample.leaf(), &sample.kernel, Some);
-            if weight > 0 {
-                self.profile.add(sample.process, &stack, weight);
+        let Some(jit) = jit else {
+            let presented = Presented::new(wanted, &sample, (stack, physical), self);
+            self.note_interval(listed, &presented.shown);
+            if let Some(measure) = measure {
+                let stacks = (presented.complete(&sample, self)).insert(&mut self.profile.tree);
+                self.profile.add(of_stacks(measure, stacks));
             }
             return;
         };
         let key = Arc::as_ptr(&jit.names).addr();
-        let mut held = (self.held.remove(&key)).unwrap_or_else(|| HeldStacks::new(jit.names));
+        let mut held = self.held.remove(&key).unwrap_or_else(|| {
+            self.holds += 1;
+            HeldStacks::new(self.holds, jit.names, &self.profile)
+        });
         let mut addresses = jit.addresses.into_iter();
-        let leaf = sample.leaf();
-        let stack = (sample.stack).map(|place| (place, addresses.next().unwrap_or(0)));
-        let shown = shown(
-            stacks,
-            sample.spent,
-            &stack,
-            &mut Slots::new(self, &mut held),
-        );
-        self.note_interval(listed, &shown, Slot::named);
-        let stack = self.complete(shown, leaf, &sample.kernel, Slot::named);
-        if weight > 0 {
-            held.add(sample.process, jit.time, &stack, weight);
+        let mut addressed =
+            |stack: LogicalStack<Place>| stack.map(|place| (place, addresses.next().unwrap_or(0)));
+        let stacks = (addressed(stack), physical.map(addressed));
+        let presented = Presented::new(wanted, &sample, stacks, &mut Slots::new(self, &mut held));
+        self.note_interval(listed, &presented.shown);
+        if let Some(measure) = measure {
+            let stacks = presented.complete(&sample, self).insert(&mut held.tree);
+            held.add(of_stacks(measure, stacks));
         }
         self.held.insert(key, held);
     }
@@ -173,58 +215,18 @@ impl Namer {
         (!names.any(|name| **name == *SPAWN_BLOCKING)).then_some(sample.spent)
     }
 
-    fn note_interval<F: Copy>(
-        &mut self,
-        spent: Option<Spent>,
-        shown: &[Shown<(F, Role)>],
-        named: impl Fn(F) -> Option<FrameId>,
-    ) {
+    fn note_interval<F: Pending>(&mut self, spent: Option<Spent>, shown: &[Shown<(F, Role)>]) {
         let (intervals, nanoseconds) = match spent {
             Some(Spent::Blocked(time)) => (&mut self.profile.blocks, time),
             Some(Spent::Poll(time)) => (&mut self.profile.polls, time),
             _ => return,
         };
-        let frames = shown.iter().filter_map(|shown| match *shown {
-            Shown::Frame((frame, role)) => Some((named(frame)?, role)),
-            Shown::Marker(_) => None,
-        });
+        let frames = shown.iter().filter_map(|shown| shown.frame());
+        let frames = frames.filter_map(|(frame, role)| Some((frame.named()?, role)));
         intervals.add(&Vec::from_iter(frames), nanoseconds);
     }
 
-    /// Adds markers and kernel frames. `named` tells which frame of the profile an `F` is, if it is one yet.
-    fn complete<F: Copy + PartialEq + From<FrameId>>(
-        &mut self,
-        shown: Vec<Shown<(F, Role)>>,
-        leaf: Leaf,
-        kernel: &[u64],
-        named: impl Fn(F) -> Option<FrameId>,
-    ) -> Vec<F> {
-        let mut stack = Vec::with_capacity(shown.len() + kernel.len());
-        for shown in shown {
-            let frame = match shown {
-                Shown::Frame((frame, _)) => frame,
-                Shown::Marker(marker) => self.marker(marker.name()).into(),
-            };
-            stack.pop_if(|&mut caller| {
-                let both = named(frame).zip(named(caller)).filter(|_| !self.view.lines);
-                both.is_some_and(|(frame, caller)| self.is_closure_of(frame, caller))
-            });
-            stack.push(frame);
-        }
-        stack.extend(leaf.without_stack.map(|name| F::from(self.marker(name))));
-        for &address in kernel.iter().rev() {
-            let frame = self.frames(Place::Kernel(address), false)[0].0;
-            // Where the kernel hides its addresses, all its frames are one.
-            stack.pop_if(|caller| {
-                *caller == frame.into() && self.profile.frame(frame).kind == Kind::Marker
-            });
-            stack.push(frame.into());
-        }
-        stack.extend(leaf.marker.map(|name| F::from(self.marker(name))));
-        stack
-    }
-
-    fn marker(&mut self, name: &str) -> FrameId {
+    pub(super) fn marker(&mut self, name: &str) -> FrameId {
         self.profile.intern(Frame::bare(name, Kind::Marker))
     }
 
@@ -245,12 +247,6 @@ impl Namer {
             frame,
             is_generated,
         })
-    }
-
-    /// Without lines, a closure right under its function would look like recursion.
-    fn is_closure_of(&self, inner: FrameId, outer: FrameId) -> bool {
-        let (inner, outer) = (self.profile.frame(inner), self.profile.frame(outer));
-        inner.closures > outer.closures && inner.name == outer.name
     }
 
     fn runtime(&mut self, id: RuntimeId) -> &mut RuntimeNames {
@@ -296,37 +292,8 @@ impl Namer {
     }
 }
 
-/// The markers before and after a stack's kernel frames.
-#[derive(Clone, Copy)]
-struct Leaf {
-    without_stack: Option<&'static str>,
-    marker: Option<&'static str>,
-}
-
-impl JoinedSample {
-    fn leaf(&self) -> Leaf {
-        Leaf {
-            without_stack: self.without_stack,
-            marker: self.spent.marker(),
-        }
-    }
-}
-
 fn anonymous(address: u64) -> Frame {
     Frame::bare(format!("anon+{address:#x}"), Kind::Native)
-}
-
-fn shown<N: Names>(
-    stacks: Stacks,
-    spent: Spent,
-    stack: &LogicalStack<N::Address>,
-    names: &mut N,
-) -> Vec<Shown<N::Frame>> {
-    match stacks {
-        Stacks::Logical if matches!(spent, Spent::Blocked(_)) => present_blocked(stack, names),
-        Stacks::Logical => present(stack, names),
-        Stacks::Physical => present_physical(stack, names),
-    }
 }
 
 impl Names for Namer {

@@ -5,6 +5,7 @@ use awaitscope_stitch::{Names, Role};
 use super::Place;
 use super::generated::{HeldStacks, Slot};
 use super::namer::Namer;
+use super::stacks::Pending;
 
 pub struct Slots<'a> {
     namer: &'a mut Namer,

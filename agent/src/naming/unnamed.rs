@@ -76,11 +76,10 @@ pub fn advice(profile: &Profile) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::ProcessLabel;
 
     /// A frame is a function, or the path of a file.
     fn advice_on(stacks: &[(&str, usize)]) -> Option<String> {
-        let mut profile = Profile::default();
+        let mut profile = Profile::for_test();
         for &(stack, count) in stacks {
             let frame = |name: &str| match name.starts_with('/') {
                 true => Frame {
@@ -94,8 +93,7 @@ mod tests {
                 .map(|it| profile.intern(frame(it)))
                 .collect();
             for _ in 0..count {
-                let name = "app".into();
-                profile.add(ProcessLabel { pid: 1, name }, &stack, 1);
+                profile.add_for_test(1, &stack);
             }
         }
         advice(&profile).map(|line| line.split(';').next().unwrap().into())

@@ -49,6 +49,20 @@ impl OutputFile {
         })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Empties it for what is written piece by piece. It stays from now on.
+    pub fn begin(&mut self) -> io::Result<()> {
+        self.remove_at_drop = false;
+        replace_content(&self.file, &|_| Ok(()))
+    }
+
+    pub fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
     /// Writes what `fill` gives. If that fails, it goes to a temporary file that the error names.
     pub fn write(mut self, fill: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<PathBuf> {
         let Err(error) = replace_content(&self.file, &fill) else {
@@ -62,7 +76,8 @@ impl OutputFile {
         }
     }
 
-    fn write_elsewhere(
+    /// To a new file in the temporary folder.
+    pub fn write_elsewhere(
         &self,
         fill: &dyn Fn(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<PathBuf> {

@@ -3,17 +3,23 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use super::{Shown, diff};
 use crate::console::printable;
 use crate::profile::{Frame, Profile};
-use crate::spent::Scale;
 
-pub fn write(profile: &Profile, scale: Scale, lines: bool, to: &mut dyn Write) -> io::Result<()> {
-    let mut stacks = fold(profile, scale, lines).into_iter();
-    stacks.try_for_each(|(stack, count)| writeln!(to, "{stack} {count}"))
+/// A diff has two weights on each line, as flamegraph.pl and inferno read it.
+pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
+    let Some(base) = shown.base else {
+        let mut stacks = fold(shown.profile).into_iter();
+        return stacks.try_for_each(|(stack, count)| writeln!(to, "{stack} {count}"));
+    };
+    let mut stacks = diff::fold(&base.profile, shown.profile).into_iter();
+    stacks.try_for_each(|(stack, [before, after])| writeln!(to, "{stack} {before} {after}"))
 }
 
 /// The stacks of all processes together, sorted.
-pub fn fold(profile: &Profile, scale: Scale, lines: bool) -> BTreeMap<String, u64> {
+pub fn fold(profile: &Profile) -> BTreeMap<String, u64> {
+    let (scale, lines) = (profile.scale, profile.view.lines);
     let labels: Vec<_> = profile.frames().map(|frame| label(frame, lines)).collect();
     let mut folded = BTreeMap::new();
     for (_, stack, count) in profile.stacks() {
@@ -39,11 +45,11 @@ pub fn label(frame: &Frame, lines: bool) -> String {
 
 #[cfg(test)]
 mod tests {
-    use crate::profile::{Frame, Kind, ProcessLabel, Profile};
+    use crate::profile::{Frame, Kind, Profile};
 
     #[test]
     fn lines_and_processes_merge_unless_lines_are_asked_for() {
-        let mut profile = Profile::default();
+        let mut profile = Profile::for_test();
         let root = profile.intern(Frame::bare("<[u8; 4]>::a\nb", Kind::Native));
         for (pid, line) in [(1, 10), (2, 20), (2, 10)] {
             let leaf = profile.intern(Frame {
@@ -51,20 +57,12 @@ mod tests {
                 line: Some(line),
                 ..Frame::bare("f", Kind::Native)
             });
-            profile.add(
-                ProcessLabel {
-                    pid,
-                    name: "app".into(),
-                },
-                &[root, leaf],
-                1,
-            );
+            profile.add_for_test(pid, &[root, leaf]);
         }
-        let text = |lines| {
-            let mut text = Vec::new();
-            super::write(&profile, Default::default(), lines, &mut text).unwrap();
-            String::from_utf8(text)
-                .unwrap()
+        let mut text = |lines| {
+            profile.view.lines = lines;
+            let stacks = super::fold(&profile).into_iter();
+            String::from_iter(stacks.map(|(stack, count)| format!("{stack} {count}\n")))
                 .replace("<[u8, 4]>::a\u{fffd}b", "root")
         };
         assert_eq!(text(false), "root;f 3\n");

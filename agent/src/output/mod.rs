@@ -1,128 +1,165 @@
 //! The files that a profile is written to.
 
+mod diff;
 mod file;
 mod folded;
+mod format;
 mod pprof;
+mod speedscope;
 mod svg;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use self::file::OutputFile;
+pub use self::file::OutputFile;
 pub use self::folded::label;
-use crate::cli::View;
+pub use self::format::{Destination, Format};
 use crate::console;
 use crate::naming::unnamed;
-use crate::profile::{About, Profile};
+use crate::profile::{About, Detail, Profile};
+use crate::saved::Stream;
 use crate::stats::Stats;
 use crate::worst::Worst;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    Folded,
-    Pprof,
-    Svg,
+/// All that is known of a recording that has ended.
+pub struct Recording {
+    pub profile: Profile,
+    pub about: About,
+    pub stats: Stats,
 }
 
-const EXTENSIONS: [(&str, Format); 3] = [
-    (".svg", Format::Svg),
-    (".folded", Format::Folded),
-    (".pb.gz", Format::Pprof),
-];
+impl Recording {
+    pub fn new(mut profile: Profile, about: About, stats: Stats) -> Self {
+        profile.sort();
+        Self {
+            profile,
+            about,
+            stats,
+        }
+    }
 
-impl Format {
-    fn write(
-        self,
-        profile: &Profile,
-        about: &About,
-        view: View,
-        to: &mut dyn Write,
-    ) -> io::Result<()> {
-        match self {
-            Self::Folded => folded::write(profile, about.scale, view.lines, to),
-            Self::Pprof => pprof::write(profile, about, to),
-            Self::Svg => svg::write(profile, about, view.lines, to),
+    pub fn shown(&self) -> Shown<'_> {
+        Shown {
+            profile: &self.profile,
+            about: &self.about,
+            stats: &self.stats,
+            base: None,
         }
     }
 }
 
-/// A path, and the format that its extension names.
-#[derive(Clone, Debug)]
-pub struct Destination {
-    path: PathBuf,
-    format: Format,
+/// What a file is made of. The profile has the view and the mode.
+#[derive(Clone, Copy)]
+pub struct Shown<'a> {
+    pub profile: &'a Profile,
+    pub about: &'a About,
+    pub stats: &'a Stats,
+    /// The older recording of a diff.
+    pub base: Option<&'a Recording>,
 }
 
-impl Destination {
-    pub fn new(path: PathBuf) -> Result<Self, String> {
-        let name = path.to_string_lossy().to_lowercase();
-        match EXTENSIONS
-            .iter()
-            .find(|(extension, _)| name.ends_with(extension))
-        {
-            Some(&(_, format)) => Ok(Self { path, format }),
-            None => {
-                let known = EXTENSIONS.map(|(extension, _)| extension).join(", ");
-                Err(format!(
-                    "the name does not say which format to write; end it in one of {known}"
-                ))
-            }
-        }
-    }
-}
-
+/// What `--stats` writes.
 #[derive(Serialize)]
-struct Figures<'a> {
+pub struct Figures<'a> {
     #[serde(flatten)]
     stats: &'a Stats,
     #[serde(flatten)]
     worst: Option<Worst>,
 }
 
+impl<'a> Figures<'a> {
+    pub fn of(profile: &Profile, stats: &'a Stats) -> Self {
+        let worst = profile
+            .recorded
+            .mode
+            .has_waits()
+            .then(|| Worst::of(profile));
+        Self { stats, worst }
+    }
+}
+
 /// The files of one run. They are opened first, so that a bad path costs no recording.
 pub struct Outputs {
     profiles: Vec<(OutputFile, Format)>,
+    stream: Option<Stream>,
     stats: Option<OutputFile>,
 }
 
 impl Outputs {
     pub fn open(destinations: &[Destination], stats: Option<&Path>) -> Result<Self> {
+        let default = destinations.is_empty().then(Destination::free);
+        let open = |to: &Destination| Ok((OutputFile::open(&to.path)?, to.format));
         Ok(Self {
-            profiles: open_all(destinations)?,
+            profiles: (destinations.iter().chain(&default).map(open)).collect::<Result<_>>()?,
+            stream: None,
             stats: stats.map(OutputFile::open).transpose()?,
         })
     }
 
+    /// From now on the captures among them are written by this follower, as the profile grows.
+    pub fn stream(&mut self, title: &str) -> Option<Stream> {
+        let captures = (self.profiles).extract_if(.., |(_, format)| *format == Format::Capture);
+        let files = Vec::from_iter(captures.map(|(file, _)| file));
+        self.stream = (!files.is_empty()).then(|| Stream::new(files, title.into()));
+        self.stream.clone()
+    }
+
+    pub fn detail(&self) -> Detail {
+        let details = self.profiles.iter().map(|(_, format)| format.detail());
+        let stream = self.stream.as_ref().map(|_| Detail::Stream);
+        details.chain(stream).max().unwrap_or_default()
+    }
+
     /// Writes every file that can be written, and ends with the summary. False if one could not.
-    pub fn write(self, profile: &Profile, about: &About, stats: &Stats, view: View) -> bool {
+    pub fn write(self, shown: Shown<'_>) -> bool {
+        let streamed = self
+            .stream
+            .map_or(Vec::new(), |stream| stream.finish(shown));
         let profiles = self.profiles.into_iter();
-        let profiles =
-            profiles.map(|(file, format)| file.write(|to| format.write(profile, about, view, to)));
-        let worst = about.scale.mode.has_waits().then(|| Worst::of(profile));
-        let figures = Figures { stats, worst };
+        let profiles = profiles.map(|(file, format)| file.write(|to| format.write(shown, to)));
+        let figures = Figures::of(shown.profile, shown.stats);
         let json = |to: &mut dyn Write| writeln!(to, "{}", serde_json::to_string_pretty(&figures)?);
-        let mut all_written = true;
-        for result in profiles.chain(self.stats.map(|file| file.write(json))) {
-            all_written &= result.is_ok();
-            match result {
-                Ok(path) => console::say(format_args!("Wrote {}", path.display())),
-                Err(error) => console::say(format_args!("error: {error}")),
-            }
+        let stats = self.stats.map(|file| file.write(json));
+        let results = streamed.into_iter().chain(profiles).chain(stats);
+        let failures = results
+            .map(say_outcome)
+            .filter(|is_written| !is_written)
+            .count();
+        summarize(shown, figures.worst);
+        failures == 0
+    }
+}
+
+/// Returns whether the file was written.
+pub fn say_outcome(result: Result<PathBuf>) -> bool {
+    match &result {
+        Ok(path) => console::say(format_args!("Wrote {}", path.display())),
+        Err(error) => console::say(format_args!("error: {error}")),
+    }
+    result.is_ok()
+}
+
+fn summarize(shown: Shown<'_>, worst: Option<Worst>) {
+    warn_of_problems(shown.profile);
+    if let Some(advice) = unnamed::advice(shown.profile) {
+        console::say(format_args!("note: {advice}"));
+    }
+    if let Some(cost) = shown.stats.cost() {
+        console::say(format_args!("note: {cost}"));
+    }
+    shown.stats.warnings().iter().for_each(console::warn);
+    let worst = worst.filter(|_| shown.about.scale.mode.has_waits());
+    (worst.iter().flat_map(Worst::lines)).for_each(console::say);
+    match shown.base {
+        None => console::say(&shown.about.summary),
+        Some(base) => {
+            (diff::lines(&base.profile, shown.profile).iter()).for_each(console::say);
+            console::say(format_args!("Before: {}", base.about.summary));
+            console::say(format_args!("After: {}", shown.about.summary));
         }
-        warn_of_problems(profile);
-        if let Some(advice) = unnamed::advice(profile) {
-            console::say(format_args!("note: {advice}"));
-        }
-        if let Some(cost) = stats.cost() {
-            console::say(format_args!("note: {cost}"));
-        }
-        stats.warnings().iter().for_each(console::warn);
-        (figures.worst.iter().flat_map(Worst::lines)).for_each(console::say);
-        console::say(&about.summary);
-        all_written
     }
 }
 
@@ -134,21 +171,4 @@ pub fn warn_of_problems(profile: &Profile) {
     if let more @ 1.. = profile.problems.len().saturating_sub(MOST_SHOWN) {
         console::warn(format_args!("and for {more} more files"));
     }
-}
-
-/// Opens each destination, or without any, a flame graph under a name that is still free.
-fn open_all(destinations: &[Destination]) -> Result<Vec<(OutputFile, Format)>> {
-    if destinations.is_empty() {
-        let numbered = (2..).map(|number| format!("awaitscope-{number}.svg"));
-        let mut names = std::iter::once("awaitscope.svg".into())
-            .chain(numbered)
-            .map(PathBuf::from);
-        let free = names.find(|path| path.symlink_metadata().is_err());
-        return Ok(vec![(
-            OutputFile::open(&free.unwrap_or_default())?,
-            Format::Svg,
-        )]);
-    }
-    let open = |to: &Destination| Ok((OutputFile::open(&to.path)?, to.format));
-    destinations.iter().map(open).collect()
 }

@@ -8,8 +8,9 @@ use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
 
+use super::Shown;
 use crate::cli::Mode;
-use crate::profile::{About, Kind, Profile};
+use crate::profile::{Frame, FrameId, Kind, Profile};
 use crate::spent::Scale;
 
 #[derive(Message)]
@@ -129,15 +130,12 @@ impl Strings {
     }
 }
 
-pub fn write(profile: &Profile, about: &About, to: &mut dyn Write) -> io::Result<()> {
+/// A diff is as `pprof -diff_base` makes it: the older samples are negative, and have a label.
+pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
+    let Shown { profile, about, .. } = shown;
     let mut strings = Strings(IndexSet::from([String::new()]));
     let Scale { mode, period } = about.scale;
-    let kind = match mode {
-        Mode::Cpu => "cpu",
-        Mode::Wait => "wait",
-        Mode::Wall => "wall",
-    };
-    let time = strings.value_type(kind, "nanoseconds");
+    let time = strings.value_type(&mode.to_string(), "nanoseconds");
     let counts = (mode == Mode::Cpu).then(|| strings.value_type("samples", "count"));
     let start = about.start.duration_since(UNIX_EPOCH).unwrap_or_default();
     let mut pprof = Pprof {
@@ -156,30 +154,50 @@ pub fn write(profile: &Profile, about: &About, to: &mut dyn Write) -> io::Result
     pprof
         .comment
         .extend(profile.notes.iter().map(|note| strings.id(note)));
-    add_frames(&mut pprof, profile, &mut strings);
-    for (process, stack, count) in profile.stacks() {
-        let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
-        pprof.sample.push(Sample {
-            location_id: stack.iter().rev().map(|id| u64::from(id.0) + 1).collect(),
-            value: match mode {
-                Mode::Cpu => vec![count as i64, count as i64 * pprof.period],
-                Mode::Wait | Mode::Wall => vec![count.try_into().unwrap_or(i64::MAX)],
-            },
-            label: (pid.into_iter())
-                .chain([strings.label("comm", &process.name)])
-                .collect(),
-        });
+    let mut frames = IndexSet::new();
+    add_samples(&mut pprof, (profile, 1), &mut frames, &mut strings);
+    if let Some(base) = shown.base {
+        add_samples(&mut pprof, (&base.profile, -1), &mut frames, &mut strings);
     }
+    add_frames(&mut pprof, frames, &mut strings);
     pprof.string_table = strings.0.into_iter().collect();
     let mut zipped = GzEncoder::new(to, Compression::fast());
     zipped.write_all(&pprof.encode_to_vec())?;
     zipped.try_finish()
 }
 
+fn add_samples<'a>(
+    pprof: &mut Pprof,
+    (profile, sign): (&'a Profile, i64),
+    frames: &mut IndexSet<&'a Frame>,
+    strings: &mut Strings,
+) {
+    let mut locations = vec![None; profile.frames().len()];
+    let signed = |weight: u64| sign * i64::try_from(weight).unwrap_or(i64::MAX);
+    for (process, stack, weight) in profile.stacks() {
+        let location = |id: &FrameId| {
+            let new = || frames.insert_full(profile.frame(*id)).0 as u64 + 1;
+            *locations[id.0 as usize].get_or_insert_with(new)
+        };
+        let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
+        let base = (sign < 0).then(|| strings.label("pprof::base", "true"));
+        let count = (profile.scale.mode == Mode::Cpu).then_some(weight);
+        let values = count.into_iter().chain([profile.scale.nanoseconds(weight)]);
+        pprof.sample.push(Sample {
+            location_id: stack.iter().rev().map(location).collect(),
+            value: values.map(signed).collect(),
+            label: (pid.into_iter())
+                .chain([strings.label("comm", &process.name)])
+                .chain(base)
+                .collect(),
+        });
+    }
+}
+
 /// Frame `n` becomes location `n + 1`; pprof keeps id 0 for "none".
-fn add_frames(pprof: &mut Pprof, profile: &Profile, strings: &mut Strings) {
+fn add_frames(pprof: &mut Pprof, frames: IndexSet<&Frame>, strings: &mut Strings) {
     let (mut modules, mut functions) = (IndexSet::new(), IndexSet::new());
-    for (id, frame) in (1..).zip(profile.frames()) {
+    for (id, frame) in (1..).zip(frames) {
         let kernel = (frame.kind == Kind::Kernel).then_some("[kernel.kallsyms]");
         let module = frame
             .module

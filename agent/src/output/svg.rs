@@ -7,19 +7,23 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 use rustc_hash::FxBuildHasher;
 
-use super::folded;
+use super::{Shown, diff, folded};
 use crate::console::printable;
-use crate::profile::{About, Frame, Kind, Profile};
+use crate::profile::{Frame, Kind, Profile};
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
 <text x="10" y="35" font-family="sans-serif">No samples: the target spent no such time while it was recorded.</text>
 </svg>"#;
 
-pub fn write(profile: &Profile, about: &About, lines: bool, to: &mut dyn Write) -> io::Result<()> {
-    let stacks = folded::fold(profile, about.scale, lines).into_iter();
-    let stacks: Vec<_> = stacks
-        .map(|(stack, count)| format!("{stack} {count}"))
-        .collect();
+pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
+    let Shown { profile, about, .. } = shown;
+    let lines = profile.view.lines;
+    let stacks: Vec<_> = match shown.base {
+        Some(base) => changes(&base.profile, profile),
+        None => (folded::fold(profile).into_iter())
+            .map(|(stack, count)| format!("{stack} {count}"))
+            .collect(),
+    };
     if stacks.is_empty() {
         return writeln!(to, "{EMPTY}");
     }
@@ -32,6 +36,7 @@ pub fn write(profile: &Profile, about: &About, lines: bool, to: &mut dyn Write) 
     let mut options = Options::default();
     options.title = printable(&about.title);
     options.subtitle = Some(match &profile.notes[..] {
+        _ if shown.base.is_some() => "Widths are of the newer profile; red has a larger share of it than of the older one, and blue a smaller".into(),
         [only] => format!("{}; {only}", about.summary),
         _ => about.summary.clone(),
     });
@@ -42,6 +47,17 @@ pub fn write(profile: &Profile, about: &About, lines: bool, to: &mut dyn Write) 
     // The end of a path names the function.
     options.text_truncate_direction = TextTruncateDirection::Left;
     from_lines(&mut options, stacks.iter().map(String::as_str), to)
+}
+
+/// The older weights are scaled to the newer total, since recordings differ in length.
+fn changes(before: &Profile, after: &Profile) -> Vec<String> {
+    let factor = after.total() as f64 / before.total().max(1) as f64;
+    let stacks = diff::fold(before, after).into_iter();
+    let stacks = stacks.filter(|_| after.total() > 0);
+    let line = |(stack, [old, new]): (String, [u64; 2])| {
+        format!("{stack} {} {new}", (old as f64 * factor).round() as u64)
+    };
+    stacks.map(line).collect()
 }
 
 /// The hue tells the kind; the shade, which follows the name, tells neighbours apart.

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use awaitscope_ebpf::{Options, Pid, Sampler};
+use awaitscope_ebpf::{Options, Pid, Sampler, now};
 
 use self::command::Launched;
 use self::priority::Precedence;
@@ -19,14 +19,21 @@ use crate::cli::{Mode, Record, Stacks};
 use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
-use crate::naming::Naming;
-use crate::output::Outputs;
-use crate::profile::About;
+use crate::naming::{Follower, Message, Naming, Progress};
+use crate::output::{Outputs, Recording};
+use crate::profile::{About, Detail, Profile};
 use crate::spent::Scale;
+use crate::stats::Stats;
 use crate::{console, target};
 
+/// What a capture can lack if awaitscope is killed.
+const TIME_BETWEEN_SAVES: Duration = Duration::from_secs(1);
+
 pub fn run(arguments: &Record) -> Result<ExitCode> {
-    let results = &arguments.results;
+    let (results, mode) = (
+        &arguments.results,
+        arguments.results.mode.unwrap_or_default(),
+    );
     // All that can be refused is, before anything is recorded or run.
     target::check_proc()?;
     let mut pids: Vec<_> = arguments.pids.iter().copied().map(Pid).collect();
@@ -37,22 +44,29 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
         .collect::<Result<Vec<_>>>()?;
     let mut search = results.debug.local_search()?;
-    let frequency = (results.mode != Mode::Wait).then_some(arguments.frequency);
+    let frequency = (mode != Mode::Wait).then_some(arguments.frequency);
     let (sampler, dotnet_maps) = Sampler::load(&Options {
         frequency,
-        switches: results.mode.has_waits(),
+        switches: mode.has_waits(),
         allow_unsafe_kernel: arguments.allow_unsafe_kernel,
     })?;
     let mut stop = Stop::on_signals()?;
     search.server = debuginfod::from_environment(OtherSignals::AreHandled)?;
-    let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
+    let mut outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
     let scale = Scale {
-        mode: results.mode,
+        mode,
         period: Duration::from_secs(1) / arguments.frequency,
     };
-    let naming = Naming::start(results.view, scale, search)?;
+    let targets = describe_targets(&pids, arguments);
+    let title = format!("{} of {targets}", mode.title());
+    let stream = outputs
+        .stream(&title)
+        .map(|it| Box::new(it) as Box<dyn Follower>);
+    let mut next_save = stream.is_some().then_some(Duration::ZERO);
+    let profile = Profile::new(results.view, scale, outputs.detail());
+    let naming = Naming::start(profile, search, stream)?;
     let mut sessions = SessionThread::start(
-        results.mode,
+        mode,
         match results.view.stacks {
             Stacks::Physical => Records::Unwanted,
             Stacks::Logical if arguments.bridge => Records::Bridge,
@@ -61,14 +75,11 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     )?;
     let port = arguments.suspend.then(|| sessions.suspend_runtimes());
     let port = port.transpose()?;
-    let runtimes = Runtimes::new(
-        dotnet_maps,
-        results.mode,
-        results.view.stacks,
-        sessions.sessions(),
-    );
-    let mut capture = Capture::new(sampler, results.mode, results.view.stacks, runtimes)?;
-    let title = describe_targets(&pids, arguments);
+    let runtimes = Runtimes::new(dotnet_maps, mode, results.view.stacks, sessions.sessions());
+    let mut capture = Capture::new(sampler, mode, results.view.stacks, runtimes)?;
+    if outputs.detail() > Detail::Totals {
+        capture.name_threads();
+    }
 
     let handles = exits.iter().map(|(exit, _)| exit.as_fd());
     capture.attach(pids.iter().copied().zip(handles))?;
@@ -80,25 +91,39 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         exits.push((command.exit_handle()?, None));
     }
     let (start, started) = (SystemTime::now(), Instant::now());
+    naming.send(vec![Message::Began(start, now())]);
+    let stats_at = |mut stats: Stats, duration: Duration| {
+        (stats.frequency, stats.seconds) = (frequency.unwrap_or(0), duration.as_secs_f64());
+        stats
+    };
     let rate = frequency.map_or(String::new(), |frequency| format!(" at {frequency} Hz"));
-    console::say(format_args!("Recording {title}{rate}. Ctrl-C stops."));
+    console::say(format_args!("Recording {targets}{rate}. Ctrl-C stops."));
     stop.arm(exits, arguments.duration);
     let precedence = Precedence::take();
     while !stop.is_due() {
         capture.wait(stop.time_left(), &stop.handles());
         naming.send(capture.tick());
-        let seconds = started.elapsed().as_secs();
+        let duration = started.elapsed();
+        if let Some(next) = next_save.as_mut().filter(|next| **next <= duration) {
+            *next = duration + TIME_BETWEEN_SAVES;
+            let stats = stats_at(capture.stats().clone(), duration);
+            naming.send(vec![Message::Progress(Box::new(Progress {
+                duration,
+                stats,
+            }))]);
+        }
+        let seconds = duration.as_secs();
         console::show_progress(format!("{seconds} s: {}", capture.stats().summary()));
     }
 
     let duration = started.elapsed();
-    let (last, mut stats) = capture.finish();
+    let (last, stats) = capture.finish();
     drop(precedence);
-    (stats.frequency, stats.seconds) = (frequency.unwrap_or(0), duration.as_secs_f64());
+    let stats = stats_at(stats, duration);
     naming.send(last);
     console::end_progress();
     let about = About {
-        title: format!("{} of {title}", results.mode.title()),
+        title,
         summary: format!("{:.1} s: {}", stats.seconds, stats.summary()),
         start,
         duration,
@@ -106,7 +131,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     };
     let written = naming
         .finish()
-        .map(|profile| outputs.write(&profile, &about, &stats, results.view));
+        .map(|profile| outputs.write(Recording::new(profile, about, stats).shown()));
     let status = launched.map_or(ExitCode::SUCCESS, Launched::finish);
     // Only now: the command may start a runtime as it ends.
     drop(sessions);

@@ -12,6 +12,7 @@ use memmap2::Mmap;
 
 use super::nettrace::Nettrace;
 use crate::console::cause;
+use crate::saved::{Saved, container};
 
 const PERF_MAGIC: &[u8; 8] = b"PERFILE2";
 
@@ -21,7 +22,11 @@ pub struct Input {
 }
 
 pub struct Inputs {
-    pub perf: Input,
+    /// Those that have a profile.
+    pub captures: Vec<Input>,
+    /// The captures of `record --events-only`.
+    pub events: Vec<Input>,
+    pub perf: Option<Input>,
     /// One for each process.
     pub nettraces: Vec<Nettrace>,
     nettrace_paths: Vec<PathBuf>,
@@ -33,9 +38,16 @@ impl Inputs {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
         let (mut perfs, mut nettrace_paths, mut jit_files) = (Vec::new(), Vec::new(), Vec::new());
         let mut nettraces: Vec<Nettrace> = Vec::new();
+        let (mut captures, mut events) = (Vec::new(), Vec::new());
         for path in paths {
             let (file, magic) = Input::open(path)?;
-            if &magic == PERF_MAGIC {
+            if &magic == container::MAGIC {
+                let saved = Saved::open(&file.bytes);
+                match saved.map_err(|error| anyhow!("{} {error}", path.display()))? {
+                    Some(_) => captures.push(file),
+                    None => events.push(file),
+                }
+            } else if &magic == PERF_MAGIC {
                 perfs.push(file);
             } else if &magic == nettrace::MAGIC {
                 let new = Nettrace::new(path.display().to_string(), Bytes::new(file.bytes))?;
@@ -48,29 +60,37 @@ impl Inputs {
                 jit_files.push(file);
             } else {
                 bail!(
-                    "{} is neither a perf.data nor a nettrace, a perf map or a jitdump; leave it out: binaries and PDBs are found beside the inputs",
+                    "{} is neither a perf.data nor a nettrace, a capture, a perf map or a jitdump; leave it out: binaries and PDBs are found beside the inputs",
                     path.display()
                 );
             }
         }
-        let Some(perf) = perfs.pop() else {
-            bail!("no input has samples; add the perf.data of `perf record -k mono -g`");
-        };
         ensure!(
-            perfs.is_empty(),
-            "several inputs are perf.data files; report on one at a time"
+            perfs.len() <= 1,
+            "several inputs are perf.data files; turn each into a capture with -o NAME.awaitscope, and report on those"
         );
         Ok(Self {
-            perf,
+            captures,
+            events,
+            perf: perfs.pop(),
             nettraces,
             nettrace_paths,
             jit_files,
         })
     }
 
+    /// Whether any is no capture of a profile, and so is still to be joined and named.
+    pub fn has_samples(&self) -> bool {
+        self.perf.is_some()
+            || !(self.events.is_empty() && self.nettraces.is_empty() && self.jit_files.is_empty())
+    }
+
     /// Where binaries and PDBs may lie.
     pub fn folders(&self) -> Vec<PathBuf> {
-        let files = self.nettrace_paths.iter().chain([&self.perf.path]);
+        let files = self
+            .nettrace_paths
+            .iter()
+            .chain(self.perf.as_ref().map(|it| &it.path));
         let folder = |path: &PathBuf| Some(std::path::absolute(path).ok()?.parent()?.into());
         let mut folders: Vec<_> = files.filter_map(folder).collect();
         folders.dedup();
@@ -83,7 +103,9 @@ impl Input {
     fn open(path: &Path) -> Result<(Self, [u8; 8])> {
         let failed = |error: std::io::Error| {
             let remedy = match error.kind() {
-                std::io::ErrorKind::PermissionDenied => "perf writes it for its own user alone",
+                std::io::ErrorKind::PermissionDenied => {
+                    "it is written for its own user alone, so use sudo or chown"
+                }
                 _ => "check the path",
             };
             anyhow!(
@@ -94,7 +116,7 @@ impl Input {
         };
         ensure!(
             path.metadata().map_err(failed)?.is_file(),
-            "{} is not a file; name the perf.data and the nettrace themselves",
+            "{} is not a file; name the captures, the perf.data or the nettrace themselves",
             path.display()
         );
         let file = File::open(path).map_err(failed)?;

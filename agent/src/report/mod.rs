@@ -1,12 +1,4 @@
-//! `awaitscope report`: the join and the outputs of `record`, on files.
-//!
-//! **Strategy.** `perf.data` gives the samples and the mappings. A nettrace gives one process's
-//! managed code and async records; that process's samples wait in memory until all are read.
-//!
-//! **Assumptions.** Both were recorded at once, by `CLOCK_MONOTONIC`, in one PID namespace.
-//!
-//! **Gaps.** Only perf's frame-pointer stacks are read. A file has no heap, so before .NET 11
-//! stacks stay physical.
+//! `awaitscope report`: the outputs of `record`, from files.
 
 mod bounds;
 mod generated;
@@ -16,132 +8,86 @@ mod nettrace;
 mod perf;
 mod perf_switches;
 mod perf_unwind;
+mod reading;
+mod sampled;
 mod tally;
 mod traced;
 mod traced_tasks;
 mod trampolines;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
-use rustc_hash::FxHashMap;
+use anyhow::{Result, bail};
 
-use self::generated::Generated;
 use self::input::Inputs;
-use self::machine::Machine;
-use self::perf::{Happening, PerfData, PerfSample};
-use self::perf_switches::SWITCH_OPTIONS;
-use self::tally::Tally;
-use crate::cli::Report;
-use crate::console;
-use crate::debug_info::debuginfod::{self, OtherSignals};
-use crate::naming::Naming;
-use crate::output::Outputs;
-use crate::profile::About;
-use crate::spent::{Scale, Spent};
-use crate::target::Root;
+use crate::cli::{self, Report};
+use crate::output::{Format, Outputs, Shown};
 
 pub fn run(arguments: &Report) -> Result<ExitCode> {
     let results = &arguments.results;
-    let mut search = results.debug.local_search()?;
-    let inputs = Inputs::open(&arguments.inputs)?;
-    let name = inputs.perf.path.display();
-    let mut perf =
-        PerfData::open(&inputs.perf.bytes, results.mode).with_context(|| name.to_string())?;
-    ensure!(
-        perf.is_monotonic || inputs.nettraces.is_empty(),
-        "{name} has another clock than a nettrace; record it with perf record -k mono"
-    );
-    let mut generated = Generated::read(&inputs.jit_files, perf.is_monotonic)?;
-    search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
+    let (base, paths) = sides(arguments);
+    check_use(arguments, base);
+    let base = base.map(|path| Inputs::open(std::slice::from_ref(path)));
+    let (base, inputs) = (base.transpose()?, Inputs::open(paths)?);
+    spare_inputs(arguments)?;
     let outputs = Outputs::open(&results.outputs, results.stats.as_deref())?;
-    if !perf.has_user_stacks {
-        console::warn(format_args!(
-            "{name} has no frame-pointer stacks, so samples have no callers; record with -g"
-        ));
-    }
-    if results.mode.has_waits() && !perf.has_switches {
-        console::warn(format_args!(
-            "{name} has no context switches, so blocked threads are missing; record with {SWITCH_OPTIONS}"
-        ));
-    }
-    let root = Arc::new(Root::beside(inputs.folders()));
-    let scale = Scale {
-        mode: results.mode,
-        period: perf.period,
+    let recording = reading::read(inputs, arguments, outputs.detail(), None)?;
+    let scale = Some(recording.about.scale);
+    let base = base.map(|base| reading::read(base, arguments, outputs.detail(), scale));
+    let base = base.transpose()?;
+    let shown = Shown {
+        base: base.as_ref(),
+        ..recording.shown()
     };
-    let mut tally = Tally::new(
-        results.mode,
-        Naming::start(results.view, scale, search.clone())?,
-    );
+    Ok(match outputs.write(shown) {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    })
+}
 
-    let mut traced: FxHashMap<Option<u32>, Vec<PerfSample>> = FxHashMap::default();
-    for nettrace in &inputs.nettraces {
-        ensure!(
-            traced.insert(nettrace.process, Vec::new()).is_none(),
-            "several nettraces are of one process; give the one that was recorded with {name}"
+/// The older input of a diff, and the others.
+fn sides(arguments: &Report) -> (Option<&PathBuf>, &[PathBuf]) {
+    match (&arguments.diff, &arguments.inputs[..]) {
+        (None, inputs) => (None, inputs),
+        (Some(Some(base)), inputs) => (Some(base), inputs),
+        (Some(None), [base, inputs @ ..]) if !inputs.is_empty() => (Some(base), inputs),
+        (Some(None), _) => cli::wrong_use("--diff needs two inputs; write --diff OLD NEW"),
+    }
+}
+
+fn check_use(arguments: &Report, base: Option<&PathBuf>) {
+    let mut outputs = arguments.results.outputs.iter();
+    if let Some(to) = outputs.find(|to| base.is_some() && !to.format.shows_diffs()) {
+        cli::wrong_use(format_args!(
+            "{} cannot show a diff; write one of {}",
+            to.path.display(),
+            Format::list(Format::shows_diffs)
+        ));
+    }
+    let filter = &arguments.filter;
+    if filter
+        .to
+        .is_some_and(|to| to <= filter.from.unwrap_or_default())
+    {
+        cli::wrong_use(
+            "no time lies between --from and --to; both count from the recording's start",
         );
     }
-    let mut machine = Machine::new(perf.header(), root.clone(), search);
-    let mut times = None;
-    loop {
-        let next = perf.next(&mut machine).unwrap_or_else(|error| {
-            let kept = "what came before is kept";
-            console::warn(format_args!("{name} is damaged ({error}); {kept}"));
-            None
-        });
-        tally.send(machine.news.drain(..));
-        match next {
-            Some(Happening::Sample(sample)) => {
-                let (first, last) = times.get_or_insert((sample.time, sample.time));
-                (*first, *last) = (sample.time.min(*first), sample.time.max(*last));
-                // A nettrace that does not name its process may be of any.
-                let keys = [Some(sample.process.pid), None];
-                match keys.into_iter().find(|key| traced.contains_key(key)) {
-                    Some(key) => traced.entry(key).or_default().push(sample),
-                    None if sample.spent != Spent::Cpu
-                        && !sample.places.iter().any(|&it| machine.trampolines.has(it)) => {}
-                    None => {
-                        let names = generated.names_of(sample.process.pid);
-                        tally.add_native(sample, names);
-                    }
-                }
-            }
-            Some(Happening::Lost(count)) => {
-                tally.stats.lost = tally.stats.lost.saturating_add(count)
-            }
-            Some(Happening::Throttled) => tally.stats.throttles += 1,
-            None => break,
-        }
-    }
-    (tally.stats.waits).lose("switch_buffer_full", perf.switches.lost);
-    for nettrace in &inputs.nettraces {
-        let samples = traced.remove(&nettrace.process).unwrap_or_default();
-        traced::join(nettrace, samples, results.view.stacks, &root, &mut tally)?;
-    }
+}
 
-    generated.warn_of_unused();
-    let (profile, mut stats) = tally.finish()?;
-    let (first, last) = times.unwrap_or_default();
-    let duration = Duration::from_nanos(last.max(perf.switches.time) - first);
-    stats.frequency = (1.0 / perf.period.as_secs_f64()).round() as u32;
-    stats.taken = stats.samples.saturating_add(stats.lost);
-    stats.seconds = duration.as_secs_f64();
-    let written_at = || inputs.perf.path.metadata().ok()?.modified().ok();
-    let start = (perf.time_of_day(first)).or_else(|| written_at()?.checked_sub(duration));
-    let about = About {
-        title: format!("{} in {name}", results.mode.title()),
-        summary: format!("{:.1} s: {}", stats.seconds, stats.summary()),
-        start: start.unwrap_or(SystemTime::UNIX_EPOCH),
-        duration,
-        scale,
-    };
-    Ok(
-        match outputs.write(&profile, &about, &stats, results.view) {
-            true => ExitCode::SUCCESS,
-            false => ExitCode::FAILURE,
-        },
-    )
+fn spare_inputs(arguments: &Report) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let inputs = arguments
+        .inputs
+        .iter()
+        .chain(arguments.diff.iter().flatten());
+    let inputs = Vec::from_iter(inputs.filter_map(|path| identity(path)));
+    let outputs = arguments.results.outputs.iter().map(|to| &to.path);
+    let mut outputs = outputs.chain(&arguments.results.stats);
+    match outputs.find(|path| identity(path).is_some_and(|it| inputs.contains(&it))) {
+        Some(path) => bail!("{} is an input too; choose another output", path.display()),
+        None => Ok(()),
+    }
 }

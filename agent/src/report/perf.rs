@@ -31,7 +31,6 @@ const REMEDY: &str = "record it again, and let perf end by itself";
 pub struct PerfSample {
     pub process: ProcessLabel,
     pub thread: u32,
-    #[allow(dead_code, reason = "timelines will show it")]
     pub thread_name: Arc<str>,
     pub time: u64,
     pub spent: Spent,

@@ -9,7 +9,7 @@ use super::perf::PerfSample;
 use crate::cli::Mode;
 use crate::jit::{JitNames, Sampled};
 use crate::naming::{JoinedSample, Message, Naming, Place};
-use crate::profile::Profile;
+use crate::profile::{Profile, Thread};
 use crate::spent::Spent;
 use crate::stats::Stats;
 
@@ -19,6 +19,8 @@ pub struct Tally {
     naming: Naming,
     batch: Vec<Message>,
     pub stats: Stats,
+    /// The time of the latest sample. Waits that are summed over a whole file get it too.
+    pub latest: u64,
 }
 
 impl Tally {
@@ -27,6 +29,7 @@ impl Tally {
             naming,
             batch: Vec::new(),
             stats: Stats::new(mode),
+            latest: 0,
         }
     }
 
@@ -37,7 +40,7 @@ impl Tally {
         }
     }
 
-    /// `reason` says why `stack` lacks its async callers.
+    /// `reason` says why `stack` lacks its async callers. The sample's places are its physical stack.
     pub fn add(
         &mut self,
         sample: PerfSample,
@@ -52,7 +55,6 @@ impl Tally {
         let stack = physical(sample.places.iter().copied(), &sample);
         let jit = names.map(|names| Sampled {
             names: Arc::clone(names),
-            time: sample.time,
             addresses: sample.user.iter().rev().copied().collect(),
         });
         self.add_with(sample, stack, None, jit);
@@ -68,8 +70,16 @@ impl Tally {
         self.stats
             .count(&stack, sample.spent, sample.cut.unwrap_or_default(), reason);
         self.stats.frame_pointer_walks += u64::from(sample.guessed && sample.spent == Spent::Cpu);
+        self.latest = self.latest.max(sample.time);
+        let is_joined = matches!(stack.context, Context::Joined { .. });
         self.send([Message::Sample(JoinedSample {
-            process: sample.process,
+            physical: is_joined.then(|| physical(sample.places.iter().copied(), &sample)),
+            thread: Thread {
+                process: sample.process,
+                id: sample.thread,
+                name: sample.thread_name,
+            },
+            time: sample.time,
             stack,
             spent: sample.spent,
             without_stack: None,

@@ -66,9 +66,10 @@ pub fn add_all(
     tally.stats.add_dotnet(counts);
     let has_waits = tally.stats.mode.has_waits();
     if stacks == Stacks::Logical && counts.async_records > 0 {
-        drop(joiner);
         let samples = samples.into_iter().map(|it| for_records(it, nettrace));
-        let _ = join_file(bytes, samples, |it| add_joined(it, &mut places, tally));
+        let _ = join_file(bytes, samples, |it| {
+            add_joined(it, (joiner.code(), nettrace), &mut places, tally)
+        });
         if has_waits {
             add_recorded_waits(nettrace, process, root, tally);
         }
@@ -145,7 +146,8 @@ pub(super) fn add_waits(
     for interval in intervals {
         let (stack, spent) = waits::placed(interval, code, places);
         tally.send(places.news.drain(..));
-        tally.add_suspended(JoinedSample::suspended(process.clone(), stack, spent));
+        let sample = JoinedSample::suspended(process.clone(), tally.latest, stack, spent);
+        tally.add_suspended(sample);
     }
 }
 
@@ -179,8 +181,17 @@ fn for_records(sample: PerfSample, nettrace: &Nettrace) -> Sample<PerfSample> {
     }
 }
 
-fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally) {
-    let Joined { tag, stack, reason } = joined;
+fn add_joined(
+    joined: Joined<PerfSample>,
+    (code, nettrace): (&CodeMap, &Nettrace),
+    places: &mut Places,
+    tally: &mut Tally,
+) {
+    let Joined {
+        mut tag,
+        stack,
+        reason,
+    } = joined;
     if tag.spent != Spent::Cpu && matches!(stack.context, Context::None | Context::Dispatcher) {
         return;
     }
@@ -188,6 +199,7 @@ fn add_joined(joined: Joined<PerfSample>, places: &mut Places, tally: &mut Tally
         let mapped = mapped(&tag, frame.address);
         places.recorded(frame, mapped)
     });
+    tag.places = physical_places(&tag, nettrace.clock.to_process(tag.time), code, places);
     tally.send(places.news.drain(..));
     tally.add(tag, stack, reason.map(Reason::name));
 }
@@ -204,12 +216,26 @@ fn add_physical(
     if sample.spent != Spent::Cpu && !sample.user.iter().any(resumes) {
         return;
     }
-    let frames = true_frames(&sample, time, code);
-    let place =
-        |&address: &u64| places.sampled(address, code.at(address, time), mapped(&sample, address));
-    let stack = physical(frames.iter().map(place), &sample);
+    let stack = physical(
+        physical_places(&sample, time, code, places).into_iter(),
+        &sample,
+    );
     tally.send(places.news.drain(..));
     tally.add(sample, stack, None);
+}
+
+/// Leaf first. `time` is by the clock of `code`.
+pub(super) fn physical_places(
+    sample: &PerfSample,
+    time: u64,
+    code: &CodeMap,
+    places: &mut Places,
+) -> Vec<Place> {
+    let place = |address| places.sampled(address, code.at(address, time), mapped(sample, address));
+    true_frames(sample, time, code)
+        .into_iter()
+        .map(place)
+        .collect()
 }
 
 /// Without the false one that a frame pointer leads to after on-stack replacement.

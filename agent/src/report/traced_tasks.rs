@@ -7,7 +7,7 @@ use awaitscope_stitch::Context;
 use super::nettrace::Nettrace;
 use super::perf::PerfSample;
 use super::tally::Tally;
-use super::traced::{add_waits, mapped, true_frames};
+use super::traced::{add_waits, mapped, physical_places, true_frames};
 use crate::dotnet::{Places, waits};
 use crate::naming::Place;
 use crate::profile::ProcessLabel;
@@ -25,7 +25,7 @@ impl Tasks<'_> {
         if !tally.stats.mode.has_waits() {
             tally.stats.dotnet.task_events += history.events();
         }
-        for sample in samples {
+        for mut sample in samples {
             let time = self.nettrace.clock.to_process(sample.time);
             let frames = true_frames(&sample, time, self.code);
             let is_in_file = |&address: &u64| matches!(mapped(&sample, address), Place::InFile(..));
@@ -46,6 +46,7 @@ impl Tasks<'_> {
                 let mapped = mapped(&sample, frame.address);
                 places.recorded(frame, mapped)
             });
+            sample.places = physical_places(&sample, time, self.code, places);
             tally.send(places.news.drain(..));
             tally.add(sample, stack, reason.map(Reason::name));
         }

@@ -11,7 +11,7 @@ use crate::cli::{Stacks, View};
 use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::naming::Naming;
 use crate::output::warn_of_problems;
-use crate::profile::{self, Kind};
+use crate::profile::{self, Detail, Kind, Profile};
 use crate::spent::Scale;
 
 /// Returns whether the process has a ring.
@@ -24,7 +24,11 @@ pub fn list(pid: Pid, mut search: DebugSearch, listing: &mut Listing) -> Result<
         stacks: Stacks::Logical,
         lines: true,
     };
-    let naming = Naming::start(view, Scale::default(), search)?;
+    let naming = Naming::start(
+        Profile::new(view, Scale::default(), Detail::Totals),
+        search,
+        None,
+    )?;
     naming.send(messages);
     let profile = naming.finish()?;
     warn_of_problems(&profile);

@@ -113,8 +113,8 @@ impl Truth {
             let frames: Vec<_> = present(&stack, &mut namer)
                 .into_iter()
                 .filter_map(|shown| match shown {
-                    Shown::Frame(frame) => Some(frame),
-                    Shown::Marker(_) => None,
+                    Shown::Frame(frame) | Shown::Waiting(frame) => Some(frame),
+                    Shown::Spawn | Shown::Marker(_) => None,
                 })
                 .collect();
             let Some(burn) = frames.iter().position(|it| namer.text(*it) == "Burn") else {

@@ -51,7 +51,8 @@ fn only_the_written_frames_are_shown() {
             };
             let shown = present(&stack, &mut names);
             let shown = shown.iter().map(|shown| match *shown {
-                Shown::Frame(frame) => &*names.0[frame].name,
+                Shown::Spawn => "spawns",
+                Shown::Frame(frame) | Shown::Waiting(frame) => &*names.0[frame].name,
                 Shown::Marker(marker) => marker.name(),
             });
             assert_eq!(

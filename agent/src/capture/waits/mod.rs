@@ -93,7 +93,7 @@ impl Capture {
             let stack = stack
                 .map(|it| it.or_code(|address| process.place(address, time, &mut self.shared)));
             self.stats.count(&stack, spent, "", None);
-            let sample = JoinedSample::suspended(process.label(), stack, spent);
+            let sample = JoinedSample::suspended(process.label(), time, stack, spent);
             self.shared.outbox.push(Message::Sample(sample));
         }
     }

@@ -53,8 +53,12 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
                     Cause::Unknown if task.awaits_child => Cause::Task,
                     cause => cause,
                 };
-                let sample =
-                    JoinedSample::suspended(process.clone(), stack.clone(), Spent::Parked(cause));
+                let sample = JoinedSample::suspended(
+                    process.clone(),
+                    0,
+                    stack.clone(),
+                    Spent::Parked(cause),
+                );
                 messages.push(Message::Sample(sample));
             }
         }

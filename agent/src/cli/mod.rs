@@ -1,15 +1,18 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
-use serde::Serialize;
+use clap::error::ErrorKind;
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
 
 use crate::debug_info::DebugOptions;
 use crate::output::Destination;
+use crate::profile::Filter;
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 
@@ -73,12 +76,19 @@ pub struct Record {
 
 #[derive(Debug, Args)]
 pub struct Report {
-    /// A perf.data and any nettraces, in any order. Binaries and PDBs may lie beside them
+    /// Captures, a perf.data, nettraces, perf maps and jitdumps, in any order
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
 
+    /// Show what has changed since this older capture, or else since the first input
+    #[arg(long, value_name = "OLD")]
+    pub diff: Option<Option<PathBuf>>,
+
     #[command(flatten)]
     pub results: Results,
+
+    #[command(flatten)]
+    pub filter: Filter,
 }
 
 #[derive(Debug, Args)]
@@ -118,9 +128,9 @@ pub struct Doctor {
 /// What is measured, and where it is written.
 #[derive(Debug, Args)]
 pub struct Results {
-    /// What to measure
-    #[arg(long, value_enum, default_value_t)]
-    pub mode: Mode,
+    /// What to measure [default: cpu, or what a capture has]
+    #[arg(long, value_enum)]
+    pub mode: Option<Mode>,
 
     #[command(flatten)]
     pub view: View,
@@ -150,7 +160,7 @@ pub struct View {
     pub lines: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// Time on a CPU
@@ -160,6 +170,16 @@ pub enum Mode {
     Wait,
     /// Both
     Wall,
+}
+
+impl Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cpu => "cpu",
+            Self::Wait => "wait",
+            Self::Wall => "wall",
+        })
+    }
 }
 
 impl Mode {
@@ -189,14 +209,25 @@ pub enum Stacks {
     Physical,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+/// Ends the process as the parser does, for what it cannot check itself.
+pub fn wrong_use(message: impl Display) -> ! {
+    Cli::command()
+        .error(ErrorKind::ArgumentConflict, message)
+        .exit()
+}
+
+/// A time that may be 0.
+pub fn offset(text: &str) -> Result<Duration, &'static str> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
-    parsed
-        .filter(|duration| !duration.is_zero())
-        .ok_or("give a number of seconds above 0, or a time such as 500ms or 2m")
+    parsed.ok_or("give a number of seconds, or a time such as 500ms or 2m")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = offset(text).ok().filter(|duration| !duration.is_zero());
+    parsed.ok_or("give a number of seconds above 0, or a time such as 500ms or 2m")
 }
 
 #[cfg(test)]

@@ -1,0 +1,44 @@
+//! The `awaitscope` command. It is a library only so that the perf plugin can share its code, and
+//! has no stable interface.
+
+mod capture;
+mod cli;
+mod console;
+mod debug_info;
+mod doctor;
+mod dotnet;
+mod jit;
+mod naming;
+mod output;
+mod profile;
+mod record;
+mod report;
+mod saved;
+mod shrunken_files;
+mod spent;
+mod stats;
+mod target;
+mod tasks;
+mod worst;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    shrunken_files::read_as_zeros();
+    let result = match command {
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Tasks(arguments) => tasks::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        console::say(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,86 @@
+//! The named things that stacks and samples refer to.
+
+use std::sync::Arc;
+
+/// What a frame stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Native,
+    /// .NET's, or another JIT's.
+    Managed,
+    Kernel,
+    /// Not code. Its name is in square brackets.
+    Marker,
+}
+
+/// A function, at a line if that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: Arc<str>,
+    /// How many closures deep in the named function it is.
+    pub closures: u8,
+    pub kind: Kind,
+    /// The path of the binary.
+    pub module: Option<Arc<str>>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+}
+
+impl Frame {
+    pub fn bare(name: impl Into<Arc<str>>, kind: Kind) -> Self {
+        Self {
+            name: name.into(),
+            closures: 0,
+            kind,
+            module: None,
+            file: None,
+            line: None,
+        }
+    }
+}
+
+/// An index into [`Profile::frames`](super::Profile::frames).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FrameId(pub u32);
+
+/// The process that a sample is of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ProcessLabel {
+    pub pid: u32,
+    pub name: Arc<str>,
+}
+
+impl ProcessLabel {
+    /// In place of a PID: any of the processes of this name.
+    pub(super) const SEVERAL: u32 = u32::MAX;
+
+    /// Unless it stands for several processes.
+    pub fn single_pid(&self) -> Option<u32> {
+        (self.pid != Self::SEVERAL).then_some(self.pid)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub process: ProcessLabel,
+    /// 0 for a suspended task, which is on none.
+    pub id: u32,
+    pub name: Arc<str>,
+}
+
+impl Thread {
+    /// Where the suspended tasks of `process` are.
+    pub fn none(process: ProcessLabel) -> Self {
+        Self::unnamed(process, 0)
+    }
+
+    /// A new thread has its process's name.
+    pub fn unnamed(process: ProcessLabel, id: u32) -> Self {
+        let name = Arc::clone(&process.name);
+        Self { process, id, name }
+    }
+}
+
+/// An index into [`Profile::threads`](super::Profile::threads).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
