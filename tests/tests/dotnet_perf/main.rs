@@ -182,7 +182,8 @@ fn no_construct_gets_a_false_caller() {
     let major = std::env::var("AWAITSCOPE_TEST_DOTNET").map_or(10, |it| it.parse().unwrap());
     let times = std::env::var("AWAITSCOPE_TEST_TIMES").map_or(1, |it| it.parse().unwrap());
     let _turn = turn();
-    let mut app = start(major, "truth", &["--work", "200000"]);
+    let seed = std::env::var("AWAITSCOPE_TEST_SEED").unwrap_or(major.to_string());
+    let mut app = start(major, "truth", &["--work", "200000", "--seed", &seed]);
     assert_eq!(app.read_line(), "ready");
     let folder = record(app.id(), "-g", || {
         drop(ask(&mut app, &(20 * times).to_string()))

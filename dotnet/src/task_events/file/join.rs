@@ -49,7 +49,7 @@ pub enum Reason {
     TaskMismatch,
     /// No event has told which method a task is.
     UnknownTask,
-    /// It ran a pooled or a runtime-async method, whose runs send no events.
+    /// It ran a callback, or a pooled or runtime-async method. Those send no events.
     NoTask,
     /// The chain has more than 1,024 tasks.
     TooLong,
@@ -97,12 +97,16 @@ impl History {
             None => Role::Unknown,
         };
         let roles: Vec<_> = frames.iter().enumerate().map(role).collect();
-        let calls = |count| frames[..count].iter().rev().cloned().map(Step::Call);
-        let unjoined = |context, reason| Joined {
+        let unjoined = |context, count: usize, reason| Joined {
             stack: LogicalStack {
                 context,
                 truncated: !sample.whole,
-                steps: calls(frames.len()).collect(),
+                steps: frames[..count]
+                    .iter()
+                    .rev()
+                    .cloned()
+                    .map(Step::Call)
+                    .collect(),
             },
             reason,
         };
@@ -112,8 +116,13 @@ impl History {
                 kept,
                 is_hidden,
             }) => (task, kept, is_hidden),
-            Ok(Activity::Plain(context)) => return unjoined(context, None),
-            Err(reason) => return unjoined(Context::Lost(Loss::NoRecords), Some(reason)),
+            Ok(Activity::Plain(Context::Dispatcher)) => {
+                return unjoined(Context::Dispatcher, innermost_chain(&roles), None);
+            }
+            Ok(Activity::Plain(context)) => return unjoined(context, frames.len(), None),
+            Err(reason) => {
+                return unjoined(Context::Lost(Loss::NoRecords), frames.len(), Some(reason));
+            }
         };
         let mut steps = Vec::new();
         let reason = task.map_or(Some(Reason::UnknownWaiter), |task| {
@@ -126,7 +135,12 @@ impl History {
             self.add_waiters(task, sample.time, code, &mut steps).err()
         });
         steps.reverse();
-        steps.extend(calls(kept));
+        steps.extend(
+            fold_handlers(&frames[..kept], &roles)
+                .into_iter()
+                .rev()
+                .map(Step::Call),
+        );
         let stack = LogicalStack {
             context: Context::Joined {
                 partial: reason.is_some(),
@@ -166,13 +180,29 @@ impl History {
                 is_hidden,
             })
         };
+        // Where its box is inlined, a resumed method that the walk has stepped over looks like a callback.
+        let may_hide_method = found
+            .callbacks
+            .iter()
+            .any(|&it| roles[it] != Role::Plumbing);
+        let dispatcher = roles
+            .iter()
+            .position(|&it| it == Role::Dispatcher)
+            .unwrap_or(roles.len());
+        let is_resumer = |role: &Role| {
+            matches!(
+                role,
+                Role::Box | Role::BoxCallback | Role::Delegate | Role::MoveNext
+            )
+        };
         match found.boundary {
-            // A walk that has ended early can have missed its boundary.
-            Boundary::None if !roles.contains(&Role::Dispatcher) && running(0).is_ok() => {
-                Err(Reason::TaskMismatch)
-            }
+            // The task that is further out did not call this.
+            Boundary::None if roles[dispatcher..].iter().any(is_resumer) => Err(Reason::NoTask),
+            // The walk has ended early, or has missed the resumed method.
+            Boundary::None if running(dispatcher).is_ok() => Err(Reason::TaskMismatch),
             Boundary::None => Ok(Activity::Plain(Context::None)),
             Boundary::Executor => Ok(Activity::Plain(Context::Dispatcher)),
+            _ if may_hide_method => Err(Reason::NoTask),
             Boundary::Machine { frame, hidden } => {
                 let mut outer = (frame + 1..roles.len()).filter(|&it| roles[it] != Role::Context);
                 let in_box = outer
@@ -268,4 +298,36 @@ impl History {
         let (address, time) = self.tasks[task].seen_at?;
         Some(Frame::at(address, time, code).running())
     }
+}
+
+/// How many frames are left without the tasks whose ends resumed the innermost one. Its box would
+/// mark that place, but the walk can step over it.
+fn innermost_chain(roles: &[Role]) -> usize {
+    let after = |from: usize, role| (from..roles.len()).find(|&it| roles[it] == role);
+    let resumer = after(0, Role::Context).and_then(|context| after(context, Role::Dispatcher));
+    resumer
+        .filter(|&it| after(it, Role::MoveNext).is_some())
+        .unwrap_or(roles.len())
+}
+
+/// The runtime calls a `catch` or `finally` block from under the frames that threw. Here it takes
+/// its method's place. Past the block's prolog, its frame pointer has done that already.
+fn fold_handlers(frames: &[Frame], roles: &[Role]) -> Vec<Frame> {
+    let unwinds = |at: usize| {
+        let code = frames.get(at).and_then(|it| it.code.as_ref());
+        roles.get(at) == Some(&Role::Native)
+            || code.is_some_and(|it| it.type_name == "System.Runtime.EH")
+    };
+    let (mut kept, mut next) = (Vec::new(), 0);
+    while let Some(frame) = frames.get(next) {
+        kept.push(frame.clone());
+        next += 1;
+        if frame.code.is_some()
+            && unwinds(next)
+            && let Some(own) = frames[next..].iter().position(|it| it.code == frame.code)
+        {
+            next += own + 1;
+        }
+    }
+    kept
 }
