@@ -224,13 +224,20 @@ fn wrong_inputs_are_refused_with_a_remedy() {
     fs::write(folder.join("cut"), &perf[..perf.len() / 2]).unwrap();
     fs::write(folder.join("stub"), &archive.nettrace[..40]).unwrap();
     fs::write(folder.join("empty"), []).unwrap();
+    fs::write(folder.join("bare"), Writer::new(7).end()).unwrap();
+    fs::write(folder.join("perf-7.map"), "1000 40 first\n").unwrap();
     fs::write(folder.join("other"), &other.nettrace).unwrap();
     for (inputs, remedy) in [
         (&["missing"][..], "check the path"),
         (&["."], "is not a file"),
         (&["empty"], "neither a perf.data nor a nettrace"),
         (&["perf.data", "Web.dll"], "found beside the inputs"),
-        (&["events.nettrace"], "add the perf.data"),
+        (&["events.nettrace"], "its waits need --mode wait"),
+        (
+            &["bare"],
+            "with the provider Microsoft-DotNETCore-SampleProfiler",
+        ),
+        (&["perf-7.map"], "only names code"),
         (&["perf.data", "perf.data"], "one at a time"),
         (
             &["perf.data", "events.nettrace", "events.nettrace"],
@@ -342,6 +349,8 @@ fn waits_come_from_the_records_and_count_once() {
         // One scene plays at a time, and computes for most of it.
         let all = profile.count(|_| true);
         assert!(1000 * all < recorded.end - recorded.start, "{name}: {all}");
+        let alone = report(&archive.folder(), &BOTH[1..], &["--mode", "wait"]);
+        assert_eq!(alone.count(|_| true), all);
         let longest = &profile.stats["longest_polls"][0]["stack"];
         assert!(longest.to_string().contains("Scenes.Descend"), "{longest}");
 

@@ -29,7 +29,7 @@ pub struct Inputs {
     pub perf: Option<Input>,
     /// One for each process.
     pub nettraces: Vec<Nettrace>,
-    nettrace_paths: Vec<PathBuf>,
+    pub nettrace_paths: Vec<PathBuf>,
     /// Perf maps and jitdumps.
     pub jit_files: Vec<Input>,
 }

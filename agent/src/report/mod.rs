@@ -5,6 +5,7 @@ mod generated;
 mod input;
 mod machine;
 mod nettrace;
+mod nettrace_alone;
 mod perf;
 mod perf_switches;
 mod perf_unwind;

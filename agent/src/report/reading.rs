@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, ensure};
 
 use super::input::{Input, Inputs};
-use super::sampled;
+use super::{nettrace_alone, sampled};
 use crate::cli::{Mode, Report, Stacks};
 use crate::console;
 use crate::output::Recording;
@@ -47,7 +47,10 @@ pub fn read(
     }
     if sampled.is_some() {
         let part;
-        (profile, part) = sampled::read(&inputs, &results.debug, profile)?;
+        (profile, part) = match inputs.perf.is_none() && inputs.events.is_empty() {
+            true => nettrace_alone::read(&inputs, &results.debug, profile)?,
+            false => sampled::read(&inputs, &results.debug, profile)?,
+        };
         parts.push(part);
     }
     Ok(finish(profile, parts, arguments))

@@ -7,7 +7,9 @@ mod support;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use awaitscope_dotnet::ipc::{Provider, Tracing};
 use awaitscope_dotnet::nettrace::{Item, Reader};
+use awaitscope_dotnet::sample_profiler;
 use awaitscope_dotnet::task_events::Session;
 use awaitscope_dotnet_sdk::{Running, Sdk};
 use awaitscope_tests::truth::{Truth, sum, table};
@@ -34,10 +36,14 @@ fn turn() -> MutexGuard<'static, ()> {
     ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn setting(name: &str) -> Option<u32> {
+    std::env::var(name).ok().map(|it| it.parse().expect(name))
+}
+
 fn start(major: u32, app: &str, arguments: &[&str]) -> Running {
     let project = Sdk::version(8).project(format!("tests/dotnet-apps/{app}"));
     let app = match app {
-        "load" => project.build(),
+        "load" | "waits" => project.build(),
         _ => project.input("tests/dotnet-apps/Common.cs").build(),
     };
     Running::spawn(Sdk::version(major).command(&app).args(arguments))
@@ -170,6 +176,58 @@ fn samples_of_the_shop_stand_under_their_route() {
     }
 }
 
+/// One session with all that the manual tells dotnet-trace.
+fn with_task_events(more: impl IntoIterator<Item = Provider>) -> Tracing {
+    let tasks = [
+        Provider::new("System.Threading.Tasks.TplEventSource", 0x39, 4),
+        Provider::new("System.Diagnostics.Eventing.FrameworkEventSource", 0x10, 5),
+    ];
+    with_code(more.into_iter().chain(tasks)).stack_walks(true)
+}
+
+#[test]
+fn the_runtimes_own_samples_stand_under_their_route() {
+    let _turn = turn();
+    let [shop, load] = start_shop(setting("AWAITSCOPE_TEST_DOTNET").unwrap_or(8), "300000");
+    let folder = tempfile::tempdir().unwrap();
+    let sampler = Provider::new(sample_profiler::PROVIDER, 0, 4);
+    let sessions = [("trace", with_task_events([sampler]))];
+    sessions::record(shop.id(), folder.path(), sessions, || {
+        wait_for_cpu_time(shop.id(), 1.0)
+    });
+    drop((load, shop));
+
+    let recording = report_in(folder.path(), "trace");
+    let (right, all) = judge_routes(&recording);
+    assert!(all >= 50 && is_rare(all - right, all));
+    // Its main thread sleeps in a read.
+    assert_eq!(recording.count(|it| it.has("Program.Main")), 0);
+    assert!((1..=1000).contains(&recording.stat("frequency")));
+}
+
+#[test]
+fn a_nettrace_alone_times_the_waits() {
+    let _turn = turn();
+    let mut app = start(10, "waits", &[]);
+    assert_eq!(app.read_line(), "ready");
+    let (folder, mut stated) = (tempfile::tempdir().unwrap(), String::new());
+    let sessions = [("trace", with_task_events([]))];
+    sessions::record(app.id(), folder.path(), sessions, || {
+        stated = ask(&mut app, "play")
+    });
+
+    let verdict = Truth::parse(&stated).judge(&report_in(folder.path(), "trace --mode wait"));
+    println!("{}", table(&[(".NET 10", &verdict.waits)]));
+    verdict.assert_none_wrong();
+    assert!(verdict.waits.len() >= 10);
+    for (leaf, tally) in &verdict.waits {
+        assert!(
+            (tally.right as f64 / tally.stated as f64 - 1.0).abs() < 0.05,
+            "{leaf}: {tally:?}"
+        );
+    }
+}
+
 /// Sends a command, and returns the answer.
 fn ask(app: &mut Running, command: &str) -> String {
     app.write_line(command);
@@ -179,10 +237,10 @@ fn ask(app: &mut Running, command: &str) -> String {
 
 #[test]
 fn no_construct_gets_a_false_caller() {
-    let major = std::env::var("AWAITSCOPE_TEST_DOTNET").map_or(10, |it| it.parse().unwrap());
-    let times = std::env::var("AWAITSCOPE_TEST_TIMES").map_or(1, |it| it.parse().unwrap());
+    let major = setting("AWAITSCOPE_TEST_DOTNET").unwrap_or(10);
+    let times = setting("AWAITSCOPE_TEST_TIMES").unwrap_or(1);
     let _turn = turn();
-    let seed = std::env::var("AWAITSCOPE_TEST_SEED").unwrap_or(major.to_string());
+    let seed = setting("AWAITSCOPE_TEST_SEED").unwrap_or(major).to_string();
     let mut app = start(major, "truth", &["--work", "200000", "--seed", &seed]);
     assert_eq!(app.read_line(), "ready");
     let folder = record(app.id(), "-g", || {
