@@ -10,7 +10,8 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use awaitscope_dotnet::async_profiler::{Decoder, Record, buffer_of};
-use awaitscope_dotnet::nettrace::{Item, Reader};
+use awaitscope_dotnet::nettrace::{Event, EventKind, Item, Reader};
+use awaitscope_dotnet::sample_profiler;
 use awaitscope_tests::{Recording, Stack, agent};
 
 use crate::support::recording::Recording as Archive;
@@ -189,6 +190,43 @@ fn a_perf_data_alone_gives_all_its_samples() {
     );
 }
 
+/// No recording has the runtime's own samples, so these are perf's, with only their managed frames.
+#[test]
+fn samples_in_a_nettrace_are_joined_and_count_only_in_managed_code() {
+    const EXTERNAL: u32 = 1;
+    const MANAGED: u32 = 2;
+    let archive = Archive::open("web");
+    let (code, samples) = (archive.code(), archive.samples());
+    let kind = EventKind {
+        provider: sample_profiler::PROVIDER.into(),
+        id: 0,
+        version: 0,
+        name: String::new(),
+    };
+    let mut writer = Writer::new(archive.process());
+    for (index, sample) in samples.iter().enumerate() {
+        let managed = sample
+            .frames
+            .iter()
+            .filter(|&&it| code.at(it, sample.time).is_some());
+        let stack = managed
+            .enumerate()
+            .map(|(depth, it)| it + u64::from(depth > 0));
+        writer.event(&Event {
+            kind: &kind,
+            thread: sample.thread,
+            time: sample.time,
+            sorted: false,
+            stack: Some(&stack.collect()),
+            payload: &[MANAGED, EXTERNAL][index % 2].to_le_bytes(),
+        });
+    }
+    fs::write(archive.folder().join("samples"), writer.end()).unwrap();
+    let profile = report(&archive.folder(), &["samples", BOTH[1]], &[]);
+    assert_eq!(profile.stat("samples"), samples.len().div_ceil(2) as u64);
+    assert!(profile.count(|it| it.has_in_order(&["Web.Checkout", "Truth.Burn"])) > 500);
+}
+
 #[test]
 fn a_nettrace_that_is_cut_keeps_what_came_before() {
     let archive = Archive::open("web");
@@ -238,7 +276,7 @@ fn wrong_inputs_are_refused_with_a_remedy() {
             "with the provider Microsoft-DotNETCore-SampleProfiler",
         ),
         (&["perf-7.map"], "only names code"),
-        (&["perf.data", "perf.data"], "one at a time"),
+        (&["perf.data", "perf.data"], "turn each into a capture"),
         (
             &["perf.data", "events.nettrace", "events.nettrace"],
             "of one process",

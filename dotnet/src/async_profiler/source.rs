@@ -59,7 +59,7 @@ impl<T> Joiner<T> {
 }
 
 /// Joins `samples`, which are in the order of time, with all `streams` of their process, and hands
-/// each to `sink`. Only one of the streams may have the async profiler.
+/// each to `sink`. The records are those of the first stream that has any.
 ///
 /// Returns the joiner, for its code and its counts, and whether each stream was sound to its end.
 /// If not, what came before the fault is used.
@@ -97,9 +97,13 @@ fn run<T>(
         }));
     }
     let mut samples = samples.into_iter().peekable();
+    let mut had_records = false;
     for stream in streams {
         let mut has_records = false;
         let _ = read(stream, |item| {
+            if had_records && matches!(item, Item::Event(_)) {
+                return;
+            }
             joiner.push_records(item, &mut has_records);
             if let Item::Event(event) = item
                 && buffer_of(&event).is_some()
@@ -110,6 +114,7 @@ fn run<T>(
                 joiner.advance(event.time, &mut sink);
             }
         });
+        had_records |= has_records;
     }
     joiner.finish(&mut sink);
     for sample in samples {

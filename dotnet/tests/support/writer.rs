@@ -66,7 +66,16 @@ impl Writer {
                 utf16(&kind.name),
                 fields![0u64, kind.version, 4u32, 0u32],
             ];
-            self.row("MetadataBlock", 0, 0, event, &payload.concat());
+            self.row(
+                "MetadataBlock",
+                0,
+                0,
+                &Event {
+                    stack: None,
+                    ..*event
+                },
+                &payload.concat(),
+            );
         }
         let sequence = self.skip(event.thread, 1);
         let id = id | u32::from(event.sorted) << 31;
@@ -104,9 +113,16 @@ impl Writer {
 
     fn row(&mut self, block: &str, id: u32, sequence: u32, event: &Event<'_>, payload: &[u8]) {
         let (thread, time, length) = (event.thread, event.time, payload.len() as u32);
+        // Each stack replaces the one before it.
+        if let Some(stack) = event.stack {
+            let mut body = fields![1u32, 1u32, 8 * stack.len() as u32];
+            body.extend(stack.iter().flat_map(|address| address.to_le_bytes()));
+            self.block("StackBlock", &body);
+        }
+        let stack = u32::from(event.stack.is_some());
         let mut body = fields![20u16, 0u16, time, time];
         body.extend(fields![76 + length, id, sequence, thread, thread]);
-        body.extend(fields![0u64, time, 0u128, 0u128, length]);
+        body.extend(fields![0u32, stack, time, 0u128, 0u128, length]);
         body.extend(payload);
         body.resize(body.len().next_multiple_of(4), 0);
         self.block(block, &body);

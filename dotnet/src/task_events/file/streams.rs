@@ -49,10 +49,11 @@ impl<'a> Streams<'a> {
             (Some(_), Some((runs, one))) => {
                 let (awaits, other) = with(|it| it.has_stacks).ok_or(Missing::Stacks)?;
                 let (one, other) = (&one.window, &other.window);
+                let start = one.start.max(other.start);
                 Ok(Self {
                     awaits,
                     runs,
-                    window: one.start.max(other.start)..one.end.min(other.end),
+                    window: start..one.end.min(other.end).max(start),
                 })
             }
             _ => Err(Missing::Keywords),
