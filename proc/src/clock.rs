@@ -7,7 +7,7 @@ const MOST_GENERATIONS: usize = 64;
 
 /// How far a process's `CLOCK_MONOTONIC` is ahead of the kernel's, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ClockOffset(i64);
+pub struct ClockOffset(pub i64);
 
 impl ClockOffset {
     /// What the process's clock showed at this time of the kernel's.

@@ -132,8 +132,8 @@ impl Proc {
         format!("/proc/{}", self.0).into()
     }
 
-    /// Oldest first.
-    fn threads(self) -> impl Iterator<Item = u32> {
+    /// The ids of its threads, oldest first.
+    pub fn threads(self) -> impl Iterator<Item = u32> {
         numbers_in(self.folder().join("task"))
     }
 

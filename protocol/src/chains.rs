@@ -99,7 +99,8 @@ pub struct ChainTable<'a> {
 }
 
 impl<'a> ChainTable<'a> {
-    pub(crate) fn new(words: &'a [AtomicU64]) -> Self {
+    /// A table in these words, such as a copy of a ring's.
+    pub fn new(words: &'a [AtomicU64]) -> Self {
         Self { words }
     }
 

@@ -15,7 +15,7 @@ impl Keywords {
     pub const SPAWN_STACKS: Self = Self(2);
     /// With `DISPATCH`: context ids, create records and suspend callstacks.
     pub const LIFECYCLE: Self = Self(4);
-    /// With `DISPATCH`: a time record before each create, resume, suspend and completion.
+    /// With `DISPATCH`: a time record before each change, and no change without a record.
     pub const TIME: Self = Self(8);
     /// The times of waits, of long polls and of the ends of tasks. It needs no other keyword.
     pub const WAITS: Self = Self(16);

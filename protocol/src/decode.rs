@@ -32,6 +32,11 @@ impl<'a> Records<'a> {
         Self { bytes }
     }
 
+    /// How many bytes come after the last record that was taken.
+    pub fn unread_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     #[inline]
     fn take_record(&mut self) -> Result<Option<Record<'a>>, Malformed> {
         let tag = take_byte(&mut self.bytes)?;
@@ -116,6 +121,10 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
         }
         tag::APPEND_CALLSTACK => Record::AppendCallstack(Callstack::decode(payload)?),
         tag::SUSPEND_CALLSTACK => Record::SuspendCallstack(Callstack::decode(payload)?),
+        tag::CALLED => Record::Called {
+            slot: take_byte(bytes)?,
+            callstack: Callstack::decode(payload)?,
+        },
         tag::WAITED => {
             let (waiting, runnable) = (take(bytes)?, take(bytes)?);
             Record::Waited(stretch(payload)?, OffTime { waiting, runnable })

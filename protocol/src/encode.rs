@@ -54,6 +54,10 @@ impl Record<'_> {
             Self::SuspendCallstack(callstack) => {
                 framed(sink, tag::SUSPEND_CALLSTACK, |sink| callstack.encode(sink));
             }
+            Self::Called { slot, callstack } => framed(sink, tag::CALLED, |sink| {
+                sink.put(slot);
+                callstack.encode(sink);
+            }),
             Self::Waited(stretch, time) => {
                 encode_stretch(sink, tag::WAITED, &[time.waiting, time.runnable], &stretch);
             }

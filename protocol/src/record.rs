@@ -99,6 +99,13 @@ pub enum Record<'a> {
         /// How often: one unwind can pass many times.
         times: u32,
     },
+    /// The continuation that has run waits for a new one, which runs through slot 0.
+    Called {
+        /// The trampoline through which the caller has run.
+        slot: u8,
+        /// The callee, and the caller where it waits now.
+        callstack: Callstack<'a>,
+    },
     /// The wait of a task without branches is over.
     Waited(Stretch<'a>, OffTime),
     /// A branch has taken its share of one or more waits.
@@ -154,6 +161,7 @@ pub(crate) mod tag {
     pub const WAITED: u8 = LONG | 4;
     pub const POLLED: u8 = LONG | 5;
     pub const SHARED: u8 = LONG | 6;
+    pub const CALLED: u8 = LONG | 16;
 
     /// How many bytes the length of a record with this tag takes.
     pub const fn length_width(tag: u8) -> usize {

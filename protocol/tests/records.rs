@@ -124,6 +124,7 @@ proptest! {
             resume(small, slot, cut, &frames),
             Record::AppendCallstack(Callstack::new(&frames)),
             Record::Unwound { frames: small },
+            Record::Called { slot, callstack },
             Record::Wrapped { times: small },
             Record::SuspendCallstack(Callstack::new(&frames)),
             Record::SuspendContext,

@@ -129,10 +129,15 @@ impl Dispatcher<'_> {
     ///
     /// That can happen every few nanoseconds, and a record would repeat the whole chain. So the
     /// sampler reads the nodes instead, until the thread's next record brings a sync point.
+    /// Only an agent without a sampler is told.
     #[cfg(feature = "c")]
     #[inline]
     pub fn descend(&self, callee: &Node) {
-        self.thread.leave_sync();
+        if self.thread.is_followed_by_time() {
+            (self.thread).record(|batch, _| sync_point::push_call(batch, self.slot(), callee));
+        } else {
+            self.thread.leave_sync();
+        }
         self.shared.current.store(address_of(Some(callee)), Relaxed);
         self.slot.set(0);
     }
@@ -140,8 +145,16 @@ impl Dispatcher<'_> {
     /// What runs from now on is not what the chain says, so its samples get no callers.
     #[cfg(feature = "c")]
     pub fn disown(&self) {
+        let is_timed = self.thread.is_followed_by_time();
+        if is_timed {
+            // The records so far have held until now.
+            self.thread.record(sync_point::push_time);
+        }
         self.thread.leave_sync();
         self.shared.origin.store(ChainId::LOST.0, Relaxed);
+        if is_timed {
+            self.thread.resync();
+        }
     }
 
     /// Moves past the continuation that has just run and `skipped` more, which an exception ends.
@@ -151,11 +164,13 @@ impl Dispatcher<'_> {
         let index = usize::from(self.slot.get()) + passed;
         let times = (index / TRAMPOLINES) as u32;
         if skipped > 0 || times > 0 {
-            self.thread.record(|batch, _| {
+            self.thread.record(|batch, keywords| {
                 if skipped > 0 {
+                    sync_point::push_time(batch, keywords);
                     batch.push(&Record::Unwound { frames: skipped });
                 }
                 if times > 0 {
+                    sync_point::push_time(batch, keywords);
                     batch.push(&Record::Wrapped { times });
                 }
             });

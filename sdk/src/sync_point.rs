@@ -20,22 +20,48 @@ pub fn push_sync_point(
     batch.push(&Record::Reset);
     batch.push(&Record::Metadata { thread, keywords });
     let active: Vec<_> = std::iter::successors(innermost, |inner| inner.outer()).collect();
+    // One reading for all, so that at no time only some of them seem active.
+    let time = keywords.contains(Keywords::TIME).then(now);
     for dispatcher in active.into_iter().rev() {
-        push_resume(batch, keywords, dispatcher);
+        if let Some(time) = &time {
+            batch.push(time);
+        }
+        push_dispatcher(batch, keywords, dispatcher);
     }
+}
+
+#[inline(always)]
+fn now() -> Record<'static> {
+    let nanoseconds = platform::monotonic_nanoseconds();
+    Record::Time { nanoseconds }
 }
 
 #[inline(always)]
 pub fn push_time(batch: &mut Batch<'_>, keywords: Keywords) {
     if keywords.contains(Keywords::TIME) {
-        let nanoseconds = platform::monotonic_nanoseconds();
-        batch.push(&Record::Time { nanoseconds });
+        batch.push(&now());
     }
+}
+
+/// The continuation that has run through `slot` now waits for `callee`.
+#[cfg(feature = "c")]
+pub fn push_call(batch: &mut Batch<'_>, slot: u8, callee: &crate::dispatch::Node) {
+    let frames: ArrayVec<_, 2> = crate::dispatch::Node::frames(Some(callee))
+        .take(2)
+        .collect();
+    let callstack = Callstack::new(&frames);
+    batch.push(&now());
+    batch.push(&Record::Called { slot, callstack });
 }
 
 #[inline(always)]
 pub fn push_resume(batch: &mut Batch<'_>, keywords: Keywords, dispatcher: &Dispatcher<'_>) {
     push_time(batch, keywords);
+    push_dispatcher(batch, keywords, dispatcher);
+}
+
+#[inline(always)]
+fn push_dispatcher(batch: &mut Batch<'_>, keywords: Keywords, dispatcher: &Dispatcher<'_>) {
     if keywords.contains(Keywords::LIFECYCLE) {
         let id = dispatcher.id();
         batch.push(&Record::ResumeContext { id });

@@ -102,6 +102,13 @@ impl Thread {
         Control(self.control.get().load(Relaxed)).keywords()
     }
 
+    /// Whether an agent goes by time. It has no sampler that could read the dispatchers itself.
+    #[cfg(feature = "c")]
+    #[inline(always)]
+    pub fn is_followed_by_time(&self) -> bool {
+        self.keywords().contains(Keywords::TIME)
+    }
+
     /// Writes a record that needs no sync point before it.
     pub fn record_alone(&self, record: &Record<'_>) {
         self.enrol();

@@ -68,6 +68,7 @@ impl ThreadState {
                 let top = self.dispatchers.last_mut()?;
                 top.unwound = top.unwound.checked_add((*frames).into())?;
             }
+            Record::Called { slot, callstack } => self.descend(*slot, callstack)?,
             Record::Reset
             | Record::Metadata { .. }
             | Record::Time { .. }
@@ -113,6 +114,20 @@ impl ThreadState {
             self.frames
                 .extend(callers.frames().map(|frame| frame.address))
         })
+    }
+
+    /// Replaces the innermost chain's frames, up to the one that ran through `slot`, by `new`.
+    fn descend(&mut self, slot: u8, new: &Callstack<'_>) -> Option<()> {
+        let left = self.progress(self.depth()?, slot).ok()?.frames.len();
+        let first_kept = self.frames.len() - left.checked_sub(1)?;
+        let top = self.dispatchers.last_mut()?;
+        let addresses = new.frames().map(|frame| frame.address);
+        self.frames.splice(top.first_frame..first_kept, addresses);
+        (top.first_slot, top.wraps, top.unwound) = (0, 0, 0);
+        let most = top.first_frame + MAX_CHAIN_FRAMES;
+        top.cut |= self.frames.len() > most;
+        self.frames.truncate(most);
+        Some(())
     }
 
     /// The depth of the innermost dispatcher.

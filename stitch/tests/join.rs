@@ -90,6 +90,29 @@ proptest! {
 }
 
 #[test]
+fn a_call_replaces_what_has_run_and_starts_at_the_first_slot() {
+    let (chain, new) = (frames(100, 36), frames(200, 2));
+    let called = |slot| {
+        let callstack = Callstack::new(&new);
+        after(&[
+            resume(0, 0, ChainId::NONE, &chain),
+            Record::Wrapped { times: 1 },
+            Record::Called { slot, callstack },
+        ])
+    };
+    let stack = joined(
+        whole(&[LEAF, trampoline(0), ROOT]),
+        Evidence::Records(&called(2)),
+    );
+    let (outer, caller) = (Step::Waiting(135), Step::Waiting(201));
+    assert_eq!(
+        stack.steps,
+        [outer, caller, Step::Resumed(200), Step::Call(LEAF)]
+    );
+    assert!(!called(4).is_synced());
+}
+
+#[test]
 fn the_innermost_chain_is_followed_alone() {
     let (outer, inner) = (frames(100, 3), frames(200, 2));
     let thread = after(&[
