@@ -7,9 +7,11 @@ mod console;
 mod debug_info;
 mod doctor;
 mod dotnet;
+mod events;
 mod jit;
 mod naming;
 mod output;
+pub mod perf_script;
 mod profile;
 mod record;
 mod report;
@@ -32,6 +34,7 @@ pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     shrunken_files::read_as_zeros();
     let result = match command {
+        Command::Record(arguments) if arguments.events_only => events::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Tasks(arguments) => tasks::run(&arguments),

@@ -84,12 +84,25 @@ impl Cargo {
 
     /// Builds the programs to record beside `suites`. Each ends in steps that use a single core.
     pub fn with_programs(&self, suites: impl FnOnce() -> Result<Vec<Suite>>) -> Result<Vec<Suite>> {
-        side_by_side(|| self.programs(&PROGRAMS), suites)
+        let programs = || {
+            self.programs(&PROGRAMS)?;
+            self.shop_with_frame_pointers()
+        };
+        side_by_side(programs, suites)
     }
 
-    /// Every program but those to record, and every suite.
+    /// For `perf record -g`, which runs only on the host. The flag reaches this crate alone.
+    fn shop_with_frame_pointers(&self) -> Result<()> {
+        if self.triple.is_some() {
+            return Ok(());
+        }
+        let words = "--package awaitscope-layers --example shop -- -Cforce-frame-pointers=yes";
+        run(self.command("rustc", "service").args(words.split(' ')))
+    }
+
+    /// Every program but those to record, the perf plugin, and every suite.
     pub fn all_suites(&self) -> Result<Vec<Suite>> {
-        let targets = ["--bins", "--tests", "--test=machine"];
+        let targets = ["--lib", "--bins", "--tests", "--test=machine"];
         suites_of(self.tested("build").args(targets))
     }
 
@@ -98,6 +111,8 @@ impl Cargo {
         let (mut cargo, mut suites) = (self.tested("build"), Vec::new());
         // Without any test, dependencies would have other features.
         cargo.args(["--bin=awaitscope", "--test=service"]);
+        // The perf plugin is among the libraries.
+        cargo.args(self.triple.is_none().then_some("--lib"));
         for name in names {
             match name.rsplit_once('/').unwrap_or(("", name)) {
                 (folder, "unit") => {

@@ -49,7 +49,7 @@ fn c_and_shell() -> Result<()> {
     for folder in ["ebpf/bpf/x86_64", "ebpf/bpf/aarch64"] {
         run(line("cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c -I").arg(folder))?;
     }
-    run(line("shellcheck .ci/run").args(files(&["*.sh"])?))
+    run(line("shellcheck .ci/run").args(files(&["*.sh", "perf-plugin/scripts/*"])?))
 }
 
 /// In the profile of the tests, which then need not build macros and C libraries again.

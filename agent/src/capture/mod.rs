@@ -32,12 +32,15 @@ use awaitscope_ebpf::{Event, Pid, Sampler, Watch, now};
 use rustc_hash::FxHashMap;
 
 use self::absences::Absences;
+pub use self::app_ring::{losses, trampolines};
 use self::blocked::Lookout;
 use self::modules::Modules;
 pub use self::modules::{VDSO, own_vdso};
 pub use self::precompiled::Precompiled;
 use self::process::Process;
+pub use self::ring_file::{RingFile, mapped_rings};
 use self::ring_search::Rings;
+pub use self::ring_search::{MAX_RINGS, open_own};
 pub use self::ring_state::{Lease, RingState};
 use self::thread_names::ThreadNames;
 use crate::cli::{Mode, Stacks};

@@ -56,6 +56,11 @@ pub struct Record {
     #[command(flatten)]
     pub results: Results,
 
+    /// Take no samples, and save only the async events, to be joined with those of perf record -k mono.
+    /// It needs no BPF and no root
+    #[arg(long, conflicts_with_all = ["frequency", "mode", "lines", "debug_dirs", "bridge", "allow_unsafe_kernel"])]
+    pub events_only: bool,
+
     /// Load a hook into .NET 11 that sends its async records promptly; it cannot be unloaded
     #[arg(long)]
     pub bridge: bool,

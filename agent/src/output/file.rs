@@ -2,12 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
 use crate::console::cause;
+
+/// In place of a path.
+pub const STANDARD_OUTPUT: &str = "-";
 
 /// What is in it stays until there is something to write; an unused new one is removed.
 pub struct OutputFile {
@@ -18,6 +22,13 @@ pub struct OutputFile {
 
 impl OutputFile {
     pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new(STANDARD_OUTPUT) {
+            return Ok(Self {
+                path: path.into(),
+                file: io::stdout().as_fd().try_clone_to_owned()?.into(),
+                remove_at_drop: false,
+            });
+        }
         // A profile shows the app's code, so it is private to its owner.
         let new = File::options()
             .write(true)
@@ -65,6 +76,15 @@ impl OutputFile {
 
     /// Writes what `fill` gives. If that fails, it goes to a temporary file that the error names.
     pub fn write(mut self, fill: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<PathBuf> {
+        if self.path == Path::new(STANDARD_OUTPUT) {
+            // The shell may append to a file, and a reader may stop early.
+            return match append(&self.file, &fill) {
+                Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                    bail!("cannot print: {}; give -o a file", cause(&error))
+                }
+                _ => Ok("to standard output".into()),
+            };
+        }
         let Err(error) = replace_content(&self.file, &fill) else {
             self.remove_at_drop = false;
             return Ok(self.path.clone());
@@ -104,6 +124,10 @@ fn replace_content(file: &File, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>)
     if file.metadata()?.is_file() {
         file.set_len(0)?;
     }
+    append(file, fill)
+}
+
+fn append(file: &File, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut buffered = BufWriter::new(file);
     fill(&mut buffered)?;
     buffered.flush()

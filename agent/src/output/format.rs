@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::{Shown, folded, pprof, speedscope, svg};
+use super::file::STANDARD_OUTPUT;
+use super::{Shown, folded, perf_script, pprof, speedscope, svg};
 use crate::profile::Detail;
 use crate::saved;
 
@@ -11,6 +12,7 @@ use crate::saved;
 pub enum Format {
     Capture,
     Folded,
+    PerfScript,
     Pprof,
     Speedscope,
     Svg,
@@ -22,6 +24,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".folded", Format::Folded),
     (".pb.gz", Format::Pprof),
     (".speedscope.json", Format::Speedscope),
+    (".perf", Format::PerfScript),
     (".awaitscope", Format::Capture),
 ];
 
@@ -30,6 +33,7 @@ impl Format {
         match self {
             Self::Capture => saved::write(shown, to),
             Self::Folded => folded::write(shown, to),
+            Self::PerfScript => perf_script::write(shown.profile, to),
             Self::Pprof => pprof::write(shown, to),
             Self::Speedscope => speedscope::write(shown, to),
             Self::Svg => svg::write(shown, to),
@@ -40,7 +44,7 @@ impl Format {
         match self {
             Self::Folded | Self::Pprof | Self::Svg => Detail::Totals,
             Self::Speedscope => Detail::Timeline,
-            Self::Capture => Detail::EverySample,
+            Self::Capture | Self::PerfScript => Detail::EverySample,
         }
     }
 
@@ -68,6 +72,10 @@ pub struct Destination {
 impl Destination {
     pub fn new(path: PathBuf) -> Result<Self, String> {
         let name = path.to_string_lossy().to_lowercase();
+        if name == STANDARD_OUTPUT {
+            let format = Format::PerfScript;
+            return Ok(Self { path, format });
+        }
         let mut known = EXTENSIONS.iter();
         match known.find(|(extension, _)| name.ends_with(extension)) {
             Some(&(_, format)) => Ok(Self { path, format }),
@@ -81,14 +89,13 @@ impl Destination {
     /// The default format, under a name that no file has yet.
     pub fn free() -> Self {
         let (extension, format) = EXTENSIONS[0];
-        let path = Self::free_path(extension);
+        let path = Self::free_path("awaitscope", extension);
         Self { path, format }
     }
 
-    pub fn free_path(extension: &str) -> PathBuf {
+    pub fn free_path(stem: &str, extension: &str) -> PathBuf {
         let numbers = std::iter::once(String::new()).chain((2..).map(|it| format!("-{it}")));
-        let mut paths =
-            numbers.map(|number| PathBuf::from(format!("awaitscope{number}{extension}")));
+        let mut paths = numbers.map(|number| PathBuf::from(format!("{stem}{number}{extension}")));
         let free = paths.find(|path| path.symlink_metadata().is_err());
         free.unwrap_or_default()
     }

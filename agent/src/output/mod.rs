@@ -4,6 +4,7 @@ mod diff;
 mod file;
 mod folded;
 mod format;
+pub mod perf_script;
 mod pprof;
 mod speedscope;
 mod svg;
@@ -94,6 +95,15 @@ impl Outputs {
         let open = |to: &Destination| Ok((OutputFile::open(&to.path)?, to.format));
         Ok(Self {
             profiles: (destinations.iter().chain(&default).map(open)).collect::<Result<_>>()?,
+            stream: None,
+            stats: stats.map(OutputFile::open).transpose()?,
+        })
+    }
+
+    /// For a profile that its caller prints itself.
+    pub fn for_stats(stats: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            profiles: Vec::new(),
             stream: None,
             stats: stats.map(OutputFile::open).transpose()?,
         })

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use awaitscope_ebpf::{Options, Pid, Sampler, now};
 
-use self::command::Launched;
-use self::priority::Precedence;
-use self::stop::Stop;
+pub use self::command::Launched;
+pub use self::priority::Precedence;
+pub use self::stop::Stop;
 use crate::capture::Capture;
 use crate::cli::{Mode, Record, Stacks};
 use crate::debug_info::debuginfod::{self, OtherSignals};
@@ -138,11 +138,11 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     Ok(if written? { status } else { ExitCode::FAILURE })
 }
 
-fn describe(pid: Pid) -> String {
+pub fn describe(pid: Pid) -> String {
     format!("{} ({pid})", target::name(pid))
 }
 
-fn describe_targets(pids: &[Pid], arguments: &Record) -> String {
+pub fn describe_targets(pids: &[Pid], arguments: &Record) -> String {
     let processes = pids.iter().copied().map(describe);
     let command = arguments
         .command

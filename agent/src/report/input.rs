@@ -100,7 +100,7 @@ impl Inputs {
 
 impl Input {
     /// With its first bytes.
-    fn open(path: &Path) -> Result<(Self, [u8; 8])> {
+    pub fn open(path: &Path) -> Result<(Self, [u8; 8])> {
         let failed = |error: std::io::Error| {
             let remedy = match error.kind() {
                 std::io::ErrorKind::PermissionDenied => {

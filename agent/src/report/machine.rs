@@ -80,14 +80,23 @@ impl Machine {
         let ours = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let known = header.build_ids().unwrap_or_default().into_values();
         Self {
+            build_ids: known.map(|file| (file.path, file.build_id)).collect(),
+            has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
+            ..Self::without_header(root, search)
+        }
+    }
+
+    /// For the plugin, where perf itself follows the mappings.
+    pub fn without_header(root: Arc<Root>, search: DebugSearch) -> Self {
+        Self {
             root,
             search,
-            build_ids: known.map(|file| (file.path, file.build_id)).collect(),
+            build_ids: FxHashMap::default(),
             processes: FxHashMap::default(),
             thread_names: FxHashMap::default(),
             modules: FxHashMap::default(),
             binaries: FxHashMap::default(),
-            has_our_release: header.os_release().ok().flatten() == Some(ours.trim_end()),
+            has_our_release: false,
             has_seen_kernel: false,
             has_our_kernel: false,
             trampolines: Trampolines::default(),
@@ -172,6 +181,16 @@ impl Machine {
             }
             _ => Place::Anonymous(address),
         }
+    }
+
+    /// With whether its binary is here. `None` if `path` is no file's.
+    pub fn module_at(
+        &mut self,
+        path: &[u8],
+        build_id: Option<Vec<u8>>,
+    ) -> Option<(ModuleId, bool)> {
+        let module = self.module(self.file(path, build_id)?);
+        Some((module, self.binaries.get(&module)?.1.is_some()))
     }
 
     pub fn code(&mut self, pid: u32, address: u64) -> Option<Code> {

@@ -10,7 +10,9 @@ mod perf;
 mod perf_switches;
 mod perf_unwind;
 mod reading;
+mod rings;
 mod sampled;
+mod sampled_joins;
 mod tally;
 mod traced;
 mod traced_tasks;
@@ -22,7 +24,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+pub use self::generated::Generated;
+pub use self::input::Input;
 use self::input::Inputs;
+pub use self::machine::Machine;
+pub use self::perf::{PerfSample, USUAL_MAX_FRAMES};
+pub use self::rings::Rings;
+pub use self::sampled_joins::{Joins, Told};
+pub use self::tally::Tally;
 use crate::cli::{self, Report};
 use crate::output::{Format, Outputs, Shown};
 

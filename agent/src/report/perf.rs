@@ -24,7 +24,7 @@ use crate::profile::ProcessLabel;
 use crate::spent::Spent;
 
 /// The default of `kernel.perf_event_max_stack`. Nothing but its length tells that a stack was cut.
-const USUAL_MAX_FRAMES: usize = 127;
+pub const USUAL_MAX_FRAMES: usize = 127;
 const NO_CALL_GRAPH: &str = "no_call_graph";
 const REMEDY: &str = "record it again, and let perf end by itself";
 

@@ -2,29 +2,30 @@
 //!
 //! **Strategy.** `perf.data` gives the samples and the mappings. A nettrace gives one process's
 //! managed code and async records; that process's samples wait in memory until all are read.
+//! A file of events gives nettraces too, and the records of the SDK's rings.
 //!
-//! **Assumptions.** Both were recorded at once, by `CLOCK_MONOTONIC`, in one PID namespace.
+//! **Assumptions.** All were recorded at once, by `CLOCK_MONOTONIC`, in one PID namespace.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use rustc_hash::FxHashMap;
 
 use super::generated::Generated;
-use super::input::Inputs;
+use super::input::{Input, Inputs};
 use super::machine::Machine;
-use super::perf::{Happening, PerfData, PerfSample};
+use super::perf::{Happening, PerfData};
 use super::perf_switches::SWITCH_OPTIONS;
 use super::reading::Part;
+use super::rings::Rings;
+use super::sampled_joins::{Joins, Told};
 use super::tally::Tally;
-use super::traced;
 use crate::console;
 use crate::debug_info::DebugOptions;
 use crate::debug_info::debuginfod::{self, OtherSignals};
+use crate::events::SavedEvents;
 use crate::naming::{Message, Naming};
 use crate::profile::Profile;
-use crate::spent::Spent;
 use crate::target::Root;
 
 /// Adds all but the captures among `inputs` to `profile`.
@@ -43,7 +44,20 @@ pub fn read(
         perf.is_monotonic || inputs.nettraces.is_empty(),
         "{name} has another clock than a nettrace; record it with perf record -k mono"
     );
-    let mut generated = Generated::read(&inputs.jit_files, perf.is_monotonic)?;
+    let mut rings = Rings::default();
+    for Input { path, bytes } in &inputs.events {
+        let events = path.display();
+        ensure!(
+            perf.is_monotonic,
+            "{name} has another clock than {events}; record it with perf record -k mono -g"
+        );
+        ensure!(
+            perf.has_user_stacks,
+            "{name} has no call graphs to join {events} with; record it with perf record -k mono -g, or with --call-graph dwarf"
+        );
+        rings.add(SavedEvents::open(events.to_string(), bytes)?)?;
+    }
+    let generated = Generated::read(&inputs.jit_files, perf.is_monotonic)?;
     search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
     if !perf.has_user_stacks {
         console::warn(format_args!(
@@ -57,15 +71,13 @@ pub fn read(
     }
     let root = Arc::new(Root::beside(inputs.folders()));
     profile.sampled_every(perf.period);
-    let mut tally = Tally::new(mode, Naming::start(profile, search.clone(), None)?);
-
-    let mut traced: FxHashMap<Option<u32>, Vec<PerfSample>> = FxHashMap::default();
-    for nettrace in &inputs.nettraces {
-        ensure!(
-            traced.insert(nettrace.process, Vec::new()).is_none(),
-            "several nettraces are of one process; give the one that was recorded with {name}"
-        );
-    }
+    let tally = Tally::new(mode, Naming::start(profile, search.clone(), None)?);
+    let told = Told {
+        rings,
+        nettraces: &inputs.nettraces,
+        generated,
+    };
+    let mut joins = Joins::new(told, stacks, tally)?;
     let mut machine = Machine::new(perf.header(), root.clone(), search);
     let (mut times, mut start) = (None, SystemTime::UNIX_EPOCH);
     loop {
@@ -74,7 +86,7 @@ pub fn read(
             console::warn(format_args!("{name} is damaged ({error}); {kept}"));
             None
         });
-        tally.send(machine.news.drain(..));
+        let tally = &mut joins.tally;
         match next {
             Some(Happening::Sample(sample)) => {
                 let (first, last) = times.get_or_insert_with(|| {
@@ -85,17 +97,10 @@ pub fn read(
                     (sample.time, sample.time)
                 });
                 (*first, *last) = (sample.time.min(*first), sample.time.max(*last));
-                // A nettrace that does not name its process may be of any.
-                let keys = [Some(sample.process.pid), None];
-                match keys.into_iter().find(|key| traced.contains_key(key)) {
-                    Some(key) => traced.entry(key).or_default().push(sample),
-                    None if sample.spent != Spent::Cpu
-                        && !sample.places.iter().any(|&it| machine.trampolines.has(it)) => {}
-                    None => {
-                        let names = generated.names_of(sample.process.pid);
-                        tally.add_native(sample, names);
-                    }
-                }
+                let pid = sample.process.pid;
+                joins.take(sample, &mut machine, |machine, address| {
+                    machine.place(pid, address)
+                });
             }
             Some(Happening::Lost(count)) => {
                 tally.stats.lost = tally.stats.lost.saturating_add(count)
@@ -104,14 +109,8 @@ pub fn read(
             None => break,
         }
     }
-    (tally.stats.waits).lose("switch_buffer_full", perf.switches.lost);
-    for nettrace in &inputs.nettraces {
-        let samples = traced.remove(&nettrace.process).unwrap_or_default();
-        traced::join(nettrace, samples, stacks, &root, &mut tally)?;
-    }
-
-    generated.warn_of_unused();
-    let (profile, mut stats) = tally.finish()?;
+    (joins.tally.stats.waits).lose("switch_buffer_full", perf.switches.lost);
+    let (profile, mut stats) = joins.finish(&root)?;
     let (first, last) = times.unwrap_or_default();
     let duration = Duration::from_nanos(last.max(perf.switches.time) - first);
     stats.frequency = (1.0 / perf.period.as_secs_f64()).round() as u32;

@@ -50,12 +50,20 @@ impl Tally {
         self.add_with(sample, stack, reason, None);
     }
 
-    /// `names` are those of the code that the process generated.
-    pub fn add_native(&mut self, sample: PerfSample, names: Option<&Arc<JitNames>>) {
-        let stack = physical(sample.places.iter().copied(), &sample);
-        let jit = names.map(|names| Sampled {
-            names: Arc::clone(names),
-            addresses: sample.user.iter().rev().copied().collect(),
+    /// `addresses` are those of `stack`, and `names` those of the code that the process generated.
+    pub fn add_native(
+        &mut self,
+        sample: PerfSample,
+        stack: LogicalStack<Place>,
+        mut addresses: Vec<u64>,
+        names: Option<&Arc<JitNames>>,
+    ) {
+        let jit = names.map(|names| {
+            if matches!(stack.context, Context::Joined { .. }) {
+                addresses.extend(sample.user.iter().rev());
+            }
+            let names = Arc::clone(names);
+            Sampled { names, addresses }
         });
         self.add_with(sample, stack, None, jit);
     }

@@ -143,11 +143,21 @@ impl Session {
 
     /// Gives `joiner` all that has come.
     pub fn poll<T>(&mut self, joiner: &mut Joiner<T>) {
+        self.poll_through(joiner, |_, _| true);
+    }
+
+    /// The same, for the bytes that `passes`.
+    pub fn poll_through<T>(
+        &mut self,
+        joiner: &mut Joiner<T>,
+        mut passes: impl FnMut(Source, &[u8]) -> bool,
+    ) {
         if self.ended {
             return;
         }
         for _ in 0..MOST_UNREAD_NEWS {
             match self.news.try_recv() {
+                Ok(News::Bytes(source, bytes)) if !passes(source, &bytes) => {}
                 Ok(news) => self.take(news, joiner),
                 Err(end) => {
                     self.ended = end == TryRecvError::Disconnected;

@@ -29,7 +29,7 @@ use tokio::task::JoinHandle;
 
 use self::conversation::Conversation;
 pub use self::feed::FIRST_VERSION_WITH_RECORDS;
-pub use self::feed::Session;
+pub use self::feed::{Session, Source};
 use self::suspension::Gate;
 use crate::cli::Mode;
 
