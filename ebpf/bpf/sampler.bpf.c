@@ -55,7 +55,7 @@ struct switch_arguments {
 // The thread that leaves is still the current one, and its memory is still mapped.
 SECTION("raw_tracepoint/sched_switch") int follow_switch(struct switch_arguments *change)
 {
-    note_return(change->next);
+    note_return(KERNEL_FIELD((struct task_struct *)change->next, pid), 0);
     if (!note_departure((u8)change->preempted))
         return 0;
     struct run run = {only_element(&scratch), {only_element(&pool)}};

@@ -25,9 +25,10 @@ INLINE void list_if_away(void *file, struct task_struct *task)
     if (!is_sampled(process, image))
         return;
     // It has not left a CPU since it was first watched. Should it be waking just now, this absence
-    // gets no return, and so never counts.
+    // ends only at its next departure, and next to nothing of it counts.
     if (KERNEL_FIELD(task, __state) != TASK_RUNNING) {
-        struct thread asleep = {bpf_ktime_get_ns(), 0, REPORT_UNDECIDED, ABSENCE_BLOCKED};
+        u64 cpu_time = KERNEL_FIELD(task, se.sum_exec_runtime);
+        struct thread asleep = {bpf_ktime_get_ns(), 0, cpu_time, REPORT_UNDECIDED, ABSENCE_BLOCKED};
         bpf_map_update_elem(&threads, &key, &asleep, UPDATE_IF_NEW);
     }
     struct thread *thread = bpf_map_lookup_elem(&threads, &key);

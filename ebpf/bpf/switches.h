@@ -35,9 +35,9 @@ struct {
     MAP_TYPE(value, u64);
 } budget SECTION(".maps");
 
-__attribute__((noinline)) int note_return(u64 task)
+// The thread came back `ago` nanoseconds before now.
+__attribute__((noinline)) int note_return(u32 key, u64 ago)
 {
-    u32 key = KERNEL_FIELD((struct task_struct *)task, pid);
     struct thread *thread = key ? bpf_map_lookup_elem(&threads, &key) : NULL;
     if (!thread)
         return 0;
@@ -48,7 +48,8 @@ __attribute__((noinline)) int note_return(u64 task)
     struct counters *count = only_element(&counters);
     if (since == 0 || thread->report == REPORT_NEEDLESS || !count)
         return 0;
-    struct return_message message = {{MESSAGE_RETURN, 0, bpf_ktime_get_ns()}, {since, key, 0, 0}};
+    u64 now = bpf_ktime_get_ns(), time = ago < now - since ? now - ago : since + 1;
+    struct return_message message = {{MESSAGE_RETURN, 0, time}, {since, key, 0, 0}};
     // If it does not fit, the agent counts that at the end.
     if (thread->report == REPORT_SENT)
         bpf_ringbuf_output(&messages, &message, sizeof(message), RINGBUF_NO_WAKEUP);
@@ -97,6 +98,12 @@ __attribute__((noinline)) int note_departure(u32 preempted)
         count->absences_refused += 1;
         return false;
     }
+
+    // No switch has told of its last return. The CPU time that it has had since then dates that.
+    u64 cpu_time = KERNEL_FIELD(task, se.sum_exec_runtime);
+    if (thread->since)
+        note_return(key, cpu_time - thread->cpu_time);
+    thread->cpu_time = cpu_time;
 
     u64 now = bpf_ktime_get_ns();
     bool is_runnable = preempted || KERNEL_FIELD(task, __state) == TASK_RUNNING;

@@ -23,9 +23,13 @@ struct pid {
 struct mm_struct {
     unsigned long start_stack;
 };
+struct sched_entity {
+    u64 sum_exec_runtime;
+};
 struct task_struct {
     u32 __state;
     u32 flags;
+    struct sched_entity se;
     int pid;
     int tgid;
     struct mm_struct *mm;

@@ -21,6 +21,8 @@ struct thread {
     u64 since;
     // When it last left from what may be async code.
     u64 last_suspect;
+    // Its CPU time when it left.
+    u64 cpu_time;
     u32 report;
     u32 kind;
 };

@@ -124,6 +124,7 @@ pub struct Walk {
 pub struct Thread {
     pub since: u64,
     pub last_suspect: u64,
+    pub cpu_time: u64,
     pub report: u32,
     pub kind: u32,
 }
