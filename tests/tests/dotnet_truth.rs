@@ -1,12 +1,13 @@
-//! Holds the stacks of .NET 8 to 10 against what `dotnet-apps/truth` states, and prints the tables
+//! Holds the stacks and waits of .NET 8 to 10 against what `dotnet-apps/truth` states, and prints the tables
 //! of `docs/accuracy.md`.
 
+use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
 use std::sync::{Mutex, PoisonError};
 
 use awaitscope_dotnet_sdk::{Running, Runtime, Sdk};
-use awaitscope_tests::Record;
 use awaitscope_tests::truth::{Tallies, Truth, Verdict, sum, table};
+use awaitscope_tests::{Record, Stack};
 use rustix::process::setpriority_process;
 
 /// Starts the name of a scene that provokes a known limit.
@@ -17,9 +18,24 @@ struct Mode {
     arguments: &'static [&'static str],
     /// Of the recording.
     options: &'static [&'static str],
-    /// The commands that make the app state what is compared.
-    questions: &'static [&'static str],
+    /// The command that makes the app state what is compared.
+    question: &'static str,
     rounds: u32,
+    /// The other scenes that provoke one in this mode.
+    holes: &'static [&'static str],
+}
+
+struct Outcome {
+    runtime: String,
+    verdict: Verdict,
+    /// The app's clock takes in a thread's stall only if that lies right beside an await.
+    with_stalls: Verdict,
+}
+
+impl Mode {
+    fn is_hole(&self, construct: &str) -> bool {
+        construct.starts_with(HOLE) || self.holes.contains(&construct)
+    }
 }
 
 fn setting(name: &str) -> Option<u32> {
@@ -33,7 +49,7 @@ fn ask(app: &mut Running, command: &str) -> String {
     lines.take_while(|line| line != "done\n").collect()
 }
 
-fn judge(runtime: &Runtime, mode: &Mode) -> Verdict {
+fn judge(runtime: &Runtime, mode: &Mode) -> Outcome {
     // The app keeps two cores busy.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -54,33 +70,53 @@ fn judge(runtime: &Runtime, mode: &Mode) -> Verdict {
     ask(&mut app, "1");
     recorder.wait_until_idle();
     ask(&mut app, &(rounds - 1).to_string());
-    let recording = recorder.interrupt();
+    let mut recording = recorder.interrupt();
     assert!(recording.status.success() && !recording.stderr.contains("warning"));
-    let answers = mode.questions.iter().map(|it| ask(&mut app, it));
-    let verdict = Truth::parse(&answers.collect::<String>()).judge(&recording);
-    verdict
+    let statements = ask(&mut app, mode.question);
+    let truth = Truth::parse(&statements);
+    let with_stalls = truth.judge(&recording);
+    keep_suspensions(&mut recording.stacks, &statements);
+    Outcome {
+        runtime: runtime.to_string(),
+        verdict: truth.judge(&recording),
+        with_stalls,
+    }
 }
 
-/// Prints the tables, fails on a false caller, and returns each runtime's tallies without the holes.
-fn judge_all(mode: &Mode, part: fn(&Verdict) -> &Tallies) -> Vec<(String, Tallies)> {
-    let runtimes = Runtime::all().into_iter();
-    let verdicts: Vec<_> = runtimes
-        .map(|it| (it.to_string(), judge(&it, mode)))
-        .collect();
-    let rows = |of_holes: bool| -> Vec<(String, Tallies)> {
-        let of_one = |(runtime, verdict): &(String, Verdict)| {
-            let mut tallies = part(verdict).clone();
-            tallies.retain(|construct, _| construct.starts_with(HOLE) == of_holes);
-            (runtime.clone(), tallies)
-        };
-        verdicts.iter().map(of_one).collect()
+/// Drops the stalls: stacks of threads that were preempted, or blocked in the runtime.
+fn keep_suspensions(stacks: &mut Vec<Stack>, statements: &str) {
+    let has_marker = |stack: &Stack| stack.has("[runnable]") || stack.has("[blocked]");
+    let innermost = |stack: &Stack| {
+        stack
+            .frames
+            .iter()
+            .rfind(|it| !it.starts_with('['))
+            .cloned()
     };
-    for columns in [rows(false), rows(true)] {
-        let columns: Vec<_> = columns.iter().map(|it| (&*it.0, &it.1)).collect();
-        println!("{}", table(&columns));
+    let others = stacks.iter().filter(|stack| !has_marker(stack));
+    let awaiting = HashSet::<String>::from_iter(others.filter_map(innermost));
+    let awaits =
+        |name: String| awaiting.contains(&name) || statements.contains(&format!("{name}\t"));
+    stacks
+        .retain(|it| !has_marker(it) || it.has("[runnable]") && innermost(it).is_some_and(awaits));
+}
+
+fn rows(tallies: &Tallies, wanted: impl Fn(&str) -> bool) -> Tallies {
+    let rows = tallies.clone().into_iter();
+    rows.filter(|(construct, _)| wanted(construct)).collect()
+}
+
+/// Prints the tables, and fails on a false caller.
+fn judge_all(mode: &Mode, part: fn(&Verdict) -> &Tallies) -> Vec<Outcome> {
+    let outcomes = Vec::from_iter(Runtime::all().iter().map(|it| judge(it, mode)));
+    for of_holes in [false, true] {
+        let of_one = |it: &Outcome| rows(part(&it.verdict), |row| mode.is_hole(row) == of_holes);
+        let columns = Vec::from_iter(outcomes.iter().map(of_one));
+        let names = outcomes.iter().map(|it| &*it.runtime);
+        println!("{}", table(&Vec::from_iter(names.zip(&columns))));
     }
-    verdicts.iter().for_each(|it| it.1.assert_none_wrong());
-    rows(false)
+    (outcomes.iter()).for_each(|it| it.with_stalls.assert_none_wrong());
+    outcomes
 }
 
 #[test]
@@ -88,13 +124,47 @@ fn samples_stand_under_their_true_callers() {
     let mode = Mode {
         arguments: &["--work", "70000"],
         options: &["-F", "1999"],
-        questions: &["stacks"],
+        question: "stacks",
         rounds: 80,
+        holes: &[],
     };
-    for (runtime, tallies) in judge_all(&mode, |verdict| &verdict.samples) {
+    for Outcome {
+        runtime, verdict, ..
+    } in judge_all(&mode, |verdict| &verdict.samples)
+    {
+        let tallies = rows(&verdict.samples, |row| !mode.is_hole(row));
         for (construct, tally) in &tallies {
             let is_good = tally.right >= 10 && tally.share_right() >= 0.85;
             assert!(is_good, "{runtime}, {construct}: {tally:?}");
+        }
+        let all = sum(&tallies);
+        assert!(all.share_right() >= 0.99, "{runtime}: {all:?}");
+    }
+}
+
+#[test]
+fn waits_stand_under_their_true_callers_for_their_true_time() {
+    let mode = Mode {
+        arguments: &["--work", "1", "--pause", "100", "--graphs-without-contexts"],
+        options: &["--mode", "wait"],
+        question: "waits",
+        rounds: 3,
+        holes: &["pooled method or iterator on a context"],
+    };
+    for outcome in judge_all(&mode, |verdict| &verdict.waits) {
+        let Outcome {
+            runtime,
+            verdict,
+            with_stalls,
+        } = outcome;
+        let tallies = rows(&verdict.waits, |row| !mode.is_hole(row));
+        for (construct, tally) in &tallies {
+            // A yield or a cached read is over in about the time that its events take to write.
+            let slack = tally.stated.max(tallies["Task.Delay"].stated) / 20;
+            let most = with_stalls.waits[construct].total();
+            let is_near = tally.total() <= tally.stated + slack && tally.stated <= most + slack;
+            let is_right = tally.right > 0 && tally.total() - tally.right <= slack;
+            assert!(is_near && is_right, "{runtime}, {construct}: {tally:?}");
         }
         let all = sum(&tallies);
         assert!(all.share_right() >= 0.99, "{runtime}: {all:?}");

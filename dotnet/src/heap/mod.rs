@@ -55,4 +55,4 @@ pub(crate) use lessons::Kind;
 pub(crate) use records::TypeHandle;
 pub(crate) use resume::{Resumed, machine_code};
 pub(crate) use role::Role;
-pub(crate) use types::{Describer, Links, Machine, POOLED_BOX, TASK};
+pub(crate) use types::{Describer, Links, Machine, PARALLEL, POOLED_BOX, TASK, WHEN_EACH};

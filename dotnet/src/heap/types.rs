@@ -39,7 +39,7 @@ pub const WRAPPERS: [(&str, &str); 4] = [
 const STATE_FIELDS: [&str; 2] = ["<>1__state", "$State"];
 const ITERATOR_PROMISE: &str = "<>v__promiseOfValueOrEnd";
 /// Nobody awaits a worker of `Parallel.ForEachAsync`. Its argument is the loop's `TaskCompletionSource`.
-const PARALLEL: &str = "System.Threading.Tasks.Parallel+";
+pub const PARALLEL: &str = "System.Threading.Tasks.Parallel+";
 const WORKER_ARGUMENT: &str = "o";
 const COMPLETION_SOURCE: &str = "System.Threading.Tasks.TaskCompletionSource";
 

@@ -109,12 +109,14 @@ pub fn parse(event: &Event<'_>) -> Result<Option<What>, Malformed> {
 
 /// `name` is UTF-16.
 fn operation(name: &[u8]) -> Operation {
-    const STARTS: [(&str, Operation); 6] = [
+    const STARTS: [(&str, Operation); 7] = [
         ("Async: ", Operation::Method),
         ("Task: ", Operation::Delegate),
         ("Task.ContinueWith", Operation::Delegate),
         ("Task.Delay", Operation::Delay),
         ("Task.WhenAny", Operation::WhenAny),
+        // `WhenAny` of other than two tasks.
+        ("TaskFactory.ContinueWhenAny", Operation::WhenAny),
         ("Task.Unwrap", Operation::Unwrap),
     ];
     let units = name.as_chunks::<2>().0;

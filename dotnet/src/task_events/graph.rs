@@ -1,22 +1,23 @@
 //! The pending tasks, and who awaits which.
 
 use std::collections::VecDeque;
+use std::mem::take;
 
 use awaitscope_stitch::Cause;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event::{Operation, TaskId};
+use super::loops::Loops;
 use super::task::{Moment, Past, Task, Wait};
 use crate::waits::{Ledger, SiteId};
 
-/// How far a pending branch of `WhenAny` is followed.
-const MAX_DEPTH: usize = 64;
 const MOST_UNCLAIMED: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Graph {
     pub tasks: FxHashMap<TaskId, Task>,
     pub ledger: Ledger,
+    pub loops: Loops,
     /// No event is missing since then.
     pub known_since: u64,
     /// Events may be missing, so a task that has not told of its start need not be old.
@@ -35,7 +36,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn len(&self) -> usize {
-        self.tasks.len()
+        self.tasks.len() + self.ledger.loans.len()
     }
 
     pub fn make_up_id(&mut self) -> TaskId {
@@ -86,10 +87,7 @@ impl Graph {
             task: Some(on),
             ..Wait::since(now)
         });
-        if !self.tasks.contains_key(&on)
-            && let Some(at) = self.unclaimed.iter().rposition(|it| it.task == on)
-            && let Some(past) = self.unclaimed.remove(at)
-        {
+        if let Some(past) = self.claim(on) {
             self.wait_of(waiter)
                 .into_iter()
                 .for_each(|it| it.ready = Some(now.time));
@@ -100,6 +98,13 @@ impl Graph {
             .entry(on)
             .or_insert_with(|| Task::new(Operation::Promise, now));
         awaited.waiters.push(waiter);
+    }
+
+    /// The past of a task that has just ended with no waiter.
+    fn claim(&mut self, id: TaskId) -> Option<Past> {
+        (!self.tasks.contains_key(&id)).then_some(())?;
+        let at = self.unclaimed.iter().rposition(|it| it.task == id)?;
+        self.unclaimed.remove(at)
     }
 
     pub fn resume(&mut self, id: TaskId, time: u64) {
@@ -134,6 +139,15 @@ impl Graph {
     pub fn end(&mut self, id: TaskId, time: u64) -> Option<Past> {
         let mut task = self.tasks.remove(&id)?;
         let past = task.take_past(id, time, &mut self.ledger);
+        for branch in take(&mut task.ended) {
+            self.release(Some(branch));
+        }
+        if task.waiters.is_empty()
+            && let Some(each) = task.branch_of.and_then(|it| self.tasks.get_mut(&it))
+        {
+            each.ended.push(past.clone());
+            return past.is_promise.then_some(past);
+        }
         for waiter in &task.waiters {
             let Some(wait) = self.tasks.get_mut(waiter).and_then(|it| it.wait.as_mut()) else {
                 continue;
@@ -179,35 +193,70 @@ impl Graph {
     }
 
     /// No event tells of the branches of `WhenAny` that lose. If its creator started the winner just
-    /// before, they are taken to be the others that it started then, and that nobody awaits.
+    /// before, they are taken to be the others that it started then, and that nobody awaits. If the
+    /// winner lost the waiter's last `WhenAny`, so are the others that did.
     pub fn add_losers(&mut self, promise: TaskId, winner: TaskId, time: u64) {
-        let rivals = std::mem::take(&mut self.promise(promise).rivals);
-        for &rival in rivals.iter().filter(|_| rivals.contains(&winner)) {
-            if self
-                .tasks
-                .get(&rival)
-                .is_some_and(|it| it.waiters.is_empty())
-                && let Some(past) = self.take_past(rival, time, MAX_DEPTH)
-            {
-                self.give(past, promise);
+        let task = self.promise(promise);
+        if task.operation != Operation::WhenAny {
+            return;
+        }
+        let (mut rivals, waiter) = (take(&mut task.branches), task.waiters.first().copied());
+        if let Some(waiter) = waiter.and_then(|id| self.tasks.get_mut(&id))
+            && waiter.losers.contains(&winner)
+        {
+            rivals.append(&mut waiter.losers);
+        }
+        if rivals.contains(&winner) {
+            rivals.retain(|&rival| self.lend(rival, promise, time));
+            if let Some(waiter) = waiter.and_then(|id| self.tasks.get_mut(&id)) {
+                waiter.losers = rivals;
             }
         }
     }
 
-    /// The past of a task that goes on, with that of the tasks which only it awaits.
-    fn take_past(&mut self, id: TaskId, time: u64, depth: usize) -> Option<Past> {
-        let awaited = self.wait_of(id).and_then(|wait| wait.task);
-        let is_its_own = |it: &TaskId| self.tasks.get(it).is_some_and(|it| it.waiters == [id]);
-        if let Some(awaited) = awaited.filter(is_its_own).filter(|_| depth > 0)
-            && let Some(past) = self.take_past(awaited, time, depth - 1)
-        {
-            self.give(past, id);
+    /// Nor does any tell of the branches of `WhenEach`, whose iterator `id` goes on now. They are
+    /// found in the same way, if one of them has ended.
+    pub fn add_each(&mut self, id: TaskId, time: u64) {
+        let task = self.promise(id);
+        let ended = take(&mut task.ended);
+        let Some(first_end) = ended.iter().map(|it| it.timeline.life.end).min() else {
+            return;
+        };
+        // It was asked for the next item without an event.
+        let wait = task.wait.get_or_insert(Wait::since(task.born));
+        wait.ready = wait.ready.or(Some(first_end));
+        let mut pending = take(&mut task.branches);
+        ended.into_iter().for_each(|past| self.give(past, id));
+        pending.retain(|&branch| self.lend(branch, id, time));
+        self.promise(id).branches = pending;
+    }
+
+    /// `waiter` has waited for `id` until `time`, if that is pending and nobody else awaits it.
+    fn lend(&mut self, id: TaskId, waiter: TaskId, time: u64) -> bool {
+        let Some(since) = self.wait_of(waiter).map(|it| it.since) else {
+            return false;
+        };
+        let Some(task) = self.tasks.get_mut(&id).filter(|it| it.waiters.is_empty()) else {
+            return false;
+        };
+        let past = match task.operation {
+            Operation::Delay => task.take_past(id, time, &mut self.ledger),
+            _ => task.lend(id, since, time, &mut self.ledger),
+        };
+        self.give(past, waiter);
+        true
+    }
+
+    /// A parallel loop is completed by its last worker, which has not ended yet.
+    pub fn add_last_workers(&mut self, promise: TaskId, time: u64) {
+        let is_loop = |it: &&mut Task| it.operation == Operation::Promise;
+        let task = self.tasks.get_mut(&promise).filter(is_loop);
+        for id in task.map(|it| take(&mut it.branches)).unwrap_or_default() {
+            if let Some(worker) = self.tasks.get_mut(&id) {
+                let past = worker.take_past(id, time, &mut self.ledger);
+                self.give(past, promise);
+            }
         }
-        Some(
-            self.tasks
-                .get_mut(&id)?
-                .take_past(id, time, &mut self.ledger),
-        )
     }
 
     /// Ends all tasks, each before its waiters.
@@ -228,6 +277,8 @@ impl Graph {
             self.release(past);
         }
         self.enter_unclaimed(0);
+        self.ledger.close_loans();
+        self.loops = Loops::default();
         self.tasks.shrink_to(0);
     }
 }

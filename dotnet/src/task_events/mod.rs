@@ -15,6 +15,7 @@
 mod event;
 pub mod file;
 mod graph;
+mod loops;
 mod merge;
 mod parked;
 mod sites;

@@ -1,12 +1,17 @@
 //! Finds in an event's stack the async method that caused it.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::async_profiler::Frame;
 use crate::code::{Code, CodeMap, ModuleId};
+use crate::heap::{PARALLEL, WHEN_EACH};
 use crate::waits::{Ledger, Site, SiteId};
 
 const BUILDERS: &str = "System.Runtime.CompilerServices.";
+/// So many frames tell one call of a method from another. An event's stack is cut at 100.
+const INSTANCE_FRAMES: usize = 48;
 
 /// Where an event comes from. A method is a site without a line.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +24,22 @@ pub struct Origin {
     /// Where it did so.
     pub call: Option<SiteId>,
     pub is_yield: bool,
+    pub part: Part,
+    /// A hash of the frames outside `method`.
+    pub instance: u64,
+    /// The same for `caller`.
+    pub caller_instance: u64,
+}
+
+/// Which of the library's async methods it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Part {
+    #[default]
+    Other,
+    /// Of a parallel loop.
+    Worker,
+    /// The iterator of `WhenEach`.
+    Each,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +47,7 @@ enum Class {
     Async {
         site: SiteId,
         method: SiteId,
+        part: Part,
     },
     /// What is outside it did not call what is inside.
     Boundary,
@@ -58,16 +80,20 @@ impl Sites {
         ledger: &mut Ledger,
     ) -> Origin {
         let mut origin = Origin::default();
-        for address in stack.unwrap_or_default() {
+        let mut frames = stack.unwrap_or_default().iter();
+        while let Some(address) = frames.next() {
+            let outside = &frames.as_slice()[..frames.len().min(INSTANCE_FRAMES)];
             // Unknown code may be the very method that is looked for.
             match self.class(address.wrapping_sub(1), time, code, ledger) {
                 None | Some(Class::Boundary) => break,
-                Some(Class::Async { site, method }) if origin.method.is_some() => {
+                Some(Class::Async { site, method, .. }) if origin.method.is_some() => {
+                    origin.caller_instance = FxBuildHasher.hash_one(outside);
                     (origin.call, origin.caller) = (Some(site), Some(method));
                     break;
                 }
-                Some(Class::Async { site, method }) => {
-                    (origin.site, origin.method) = (Some(site), Some(method))
+                Some(Class::Async { site, method, part }) => {
+                    origin.instance = FxBuildHasher.hash_one(outside);
+                    (origin.site, origin.method, origin.part) = (Some(site), Some(method), part);
                 }
                 Some(Class::Yield) => origin.is_yield |= origin.method.is_none(),
                 Some(Class::Other) => {}
@@ -100,6 +126,11 @@ impl Sites {
             Class::Async {
                 method: *method.or_insert_with(|| ledger.site(Site::Code(frame.clone().running()))),
                 site: ledger.site(Site::Code(frame)),
+                part: match &body.type_name {
+                    name if name.starts_with(PARALLEL) => Part::Worker,
+                    name if name.starts_with(WHEN_EACH) => Part::Each,
+                    _ => Part::Other,
+                },
             }
         } else {
             Class::Other

@@ -1,9 +1,11 @@
 //! One pending task.
 
+use std::ops::Range;
+
 use awaitscope_stitch::Cause;
 
 use super::event::{Operation, TaskId};
-use crate::waits::{Kind, Ledger, Piece, Pieces, SiteId, Timeline, share};
+use crate::waits::{Kind, Ledger, LoanId, Piece, Pieces, SiteId, Timeline, share};
 
 /// A point in a thread's run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,8 +92,21 @@ pub struct Task {
     pub has_own_thread: bool,
     /// Of a delay.
     pub due: u64,
-    /// Of `WhenAny`: what its creator had just started.
-    pub rivals: Vec<TaskId>,
+    /// Which call of its creator that was, within one run.
+    pub creator_instance: u64,
+    /// Of `WhenAny` and `WhenEach`: what its creator had just started. Of a parallel loop: its workers.
+    pub branches: Vec<TaskId>,
+    /// The losers of its last `WhenAny` that had any.
+    pub losers: Vec<TaskId>,
+    pub is_when_each: bool,
+    /// Of `WhenEach`: the branches that have ended since it last ran.
+    pub ended: Vec<Past>,
+    /// The `WhenEach` that it is a branch of.
+    pub branch_of: Option<TaskId>,
+    /// Of a worker of a parallel loop: the loop's item in the thread pool.
+    pub works_for: Option<u64>,
+    /// The parts of its timeline that waiters have had, in order.
+    pub loans: Vec<(LoanId, Range<u64>)>,
     pub pieces: Pieces,
 }
 
@@ -115,7 +130,14 @@ impl Task {
             run: 0,
             has_own_thread: false,
             due: 0,
-            rivals: Vec::new(),
+            creator_instance: 0,
+            branches: Vec::new(),
+            losers: Vec::new(),
+            is_when_each: false,
+            ended: Vec::new(),
+            branch_of: None,
+            works_for: None,
+            loans: Vec::new(),
             pieces: Pieces::default(),
         }
     }
@@ -132,7 +154,35 @@ impl Task {
         }
     }
 
-    /// Its timeline up to `time`. It goes on with an empty one.
+    /// Stands in for its timeline from the start of a wait up to `time`.
+    pub fn lend(&mut self, id: TaskId, wait: Moment, time: u64, ledger: &mut Ledger) -> Past {
+        let start = match self.loans.last() {
+            Some((_, lent)) => lent.end.max(wait.time),
+            None if wait.run != 0 && wait.run == self.born.run => self.born.time,
+            None => self.born.time.max(wait.time),
+        };
+        let life = start.min(time)..time;
+        let stand_in = ledger.piece(life.clone(), Kind::Waiting(Cause::Task));
+        let stand_in = stand_in.map(|piece| {
+            let loan = ledger.loans.open();
+            self.loans.push((loan, life.clone()));
+            Piece {
+                loan: Some(loan),
+                ..piece
+            }
+        });
+        Past {
+            task: id,
+            timeline: Timeline {
+                life,
+                pieces: Vec::from_iter(stand_in),
+            },
+            run: wait.run,
+            is_promise: false,
+        }
+    }
+
+    /// Its timeline up to `time`, but for what it has lent. It goes on with an empty one.
     pub fn take_past(&mut self, id: TaskId, time: u64, ledger: &mut Ledger) -> Past {
         let has_branches = self.wait.as_ref().is_none_or(|it| !it.branches.is_empty());
         let mut pieces = self.pieces.take();
@@ -151,14 +201,26 @@ impl Task {
             .map(|it| it.time.start)
             .fold(born.time.min(time), u64::min);
         let runs = matches!(self.operation, Operation::Method | Operation::Delegate);
-        Past {
+        let is_bare = |piece: &Piece| piece.path.is_empty() && piece.loan.is_none();
+        let mut past = Past {
             task: id,
-            is_promise: !runs && (!has_branches || pieces.iter().all(|it| it.path.is_empty())),
+            is_promise: !runs && (!has_branches || pieces.iter().all(is_bare)),
             timeline: Timeline {
                 life: start..time,
                 pieces,
             },
             run: born.run,
+        };
+        for (loan, life) in std::mem::take(&mut self.loans) {
+            // Its callees are a little older than itself.
+            if life.start > born.time {
+                ledger.enter(past.timeline.split_off_before(life.start));
+            }
+            let pieces = past.timeline.split_off_before(life.end);
+            let life = start..life.end;
+            ledger.repay(loan, Timeline { life, pieces });
+            past.run = 0;
         }
+        past
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::event::{Operation, TaskId, What};
 use super::graph::Graph;
-use super::sites::Origin;
+use super::sites::{Origin, Part};
 use super::task::{Moment, Past, Task, Wait};
 use crate::waits::Kind;
 
@@ -39,6 +39,10 @@ struct Thread {
     just_ended: Option<(TaskId, Option<Past>)>,
     /// When the item that it has just taken was queued, and taken.
     item: Option<(u64, u64)>,
+    /// The item that it runs.
+    taken: Option<u64>,
+    /// The item that it has queued, if nothing but the start of a method has followed.
+    just_queued: Option<u64>,
     timer_fires: bool,
 }
 
@@ -100,6 +104,10 @@ impl Threads {
             What::Enqueued(_) | What::TimerSet { .. } | What::TimerFires => thread.item,
             _ => thread.item.take(),
         };
+        let just_queued = match what {
+            What::Began(_, Operation::Method) => thread.just_queued,
+            _ => thread.just_queued.take(),
+        };
         let timer_fires = std::mem::take(&mut thread.timer_fires);
         match what {
             What::Began(id, operation) => thread.begin(id, operation, origin, now, graph),
@@ -113,8 +121,18 @@ impl Threads {
                     task.wait.iter_mut().for_each(|it| it.ready = Some(time));
                 }
             }
-            What::Awaits { waiter: 0, task } => thread.suspend_pooled(task, origin, now, graph),
-            What::Awaits { waiter, task } => suspend(waiter, task, just_began, origin, now, graph),
+            What::Awaits { waiter, task } => {
+                let item = just_queued.filter(|&item| {
+                    !graph.tasks.contains_key(&task) && !thread.may_work_for(item, origin, graph)
+                });
+                match waiter {
+                    0 => thread.suspend_pooled(task, origin, now, graph),
+                    _ => suspend(waiter, task, just_began, origin, now, graph),
+                }
+                if let Some(item) = item {
+                    graph.loops.awaited(item, task, &mut graph.tasks);
+                }
+            }
             What::Continues if origin.is_yield => thread.give_way(just_began, origin, now, graph),
             What::Continues => {}
             What::Joins(id) => thread.join(id, time, graph),
@@ -140,6 +158,7 @@ impl Threads {
                         fire(graph.promise(id), item);
                     }
                     graph.promise(id);
+                    graph.add_last_workers(id, time);
                     graph.end(id, time)
                 });
                 pooled.inspect(|&it| graph.resume(it, time));
@@ -161,10 +180,11 @@ impl Threads {
                     self.queued.clear();
                 }
                 self.queued.insert(item, time);
+                thread.just_queued = Some(item);
             }
             What::Dequeued(item) => {
                 thread.forget(graph);
-                thread.run = run;
+                (thread.run, thread.taken) = (run, Some(item));
                 thread.item = self.queued.remove(&item).map(|queued| (queued, time));
             }
             What::TimerSet { milliseconds } => {
@@ -232,22 +252,30 @@ impl Thread {
         graph: &mut Graph,
     ) {
         let mut task = Task::new(operation, now);
-        task.creator = origin.method;
+        (task.creator, task.creator_instance) = (origin.method, origin.instance);
         match operation {
             Operation::Method => {
                 (task.method, task.creator) = (origin.method, origin.caller);
+                task.creator_instance = origin.caller_instance;
+                match origin.part {
+                    Part::Worker if self.scopes.is_empty() => task.works_for = self.taken,
+                    Part::Each => {
+                        (task.is_when_each, task.branches) = (true, self.take_rivals(&task, graph));
+                        for &branch in &task.branches {
+                            graph.promise(branch).branch_of = Some(id);
+                        }
+                    }
+                    _ => {}
+                }
                 graph.boxed.extend(origin.method);
                 task.wait = Some(Wait {
                     site: origin.site,
                     ..Wait::since(now)
                 });
             }
-            Operation::WhenAny if origin.method.is_some() => {
-                let is_rival = |it: &Task| it.born.run == now.run && it.creator == origin.method;
-                let started = self.started.iter().copied();
-                task.rivals
-                    .extend(started.filter(|id| graph.tasks.get(id).is_some_and(is_rival)));
-            }
+            Operation::WhenAny => task.branches = self.take_rivals(&task, graph),
+            // What `WhenAll` awaits is no branch of a later `WhenAny`.
+            Operation::Promise => drop(self.take_rivals(&task, graph)),
             // `Task.Run` makes it right after the task that calls the delegate.
             Operation::Unwrap => {
                 if let Some(outer) = self.started.last().and_then(|id| graph.tasks.get_mut(id))
@@ -259,12 +287,36 @@ impl Thread {
             _ => {}
         }
         graph.first_new_id.get_or_insert(id);
+        let works_for = task.works_for;
         graph.tasks.insert(id, task);
+        if let Some(item) = works_for {
+            graph.loops.began(item, id, &mut graph.tasks);
+        }
         if self.started.len() == 2 * MOST_RIVALS {
             self.started.drain(..MOST_RIVALS);
         }
         self.started.push(id);
         self.just_began = Some(id);
+    }
+
+    /// The tasks that the creator of `task` has started in this run, and not given to another such.
+    fn take_rivals(&mut self, task: &Task, graph: &Graph) -> Vec<TaskId> {
+        let source = |it: &Task| (it.born.run, it.creator, it.creator_instance);
+        let is_rival = |id: &mut TaskId| {
+            task.creator.is_some() && graph.tasks.get(id).map(source) == Some(source(task))
+        };
+        self.started.extract_if(.., is_rival).collect()
+    }
+
+    /// Whether a worker may have queued `item` for the next one, and then called the loop's body.
+    fn may_work_for(&self, item: u64, origin: Origin, graph: &Graph) -> bool {
+        let Some(scope) = self.scopes.last() else {
+            return self.taken == Some(item);
+        };
+        graph.tasks.get(&scope.task).is_some_and(|task| {
+            let is_unknown = task.operation == Operation::Method && task.method.is_none();
+            task.works_for == Some(item) || is_unknown && origin.caller.is_some()
+        })
     }
 
     fn end(&mut self, id: TaskId, origin: Origin, time: u64, graph: &mut Graph) {
@@ -374,6 +426,11 @@ impl Thread {
         timer_fires: bool,
         graph: &mut Graph,
     ) -> Role {
+        if graph.runner(id).is_when_each {
+            graph.add_each(id, time);
+        } else if let Some(since) = self.inner_iterator_since(id, graph) {
+            graph.runner(id).wait = Some(Wait::since(since));
+        }
         let task = graph.runner(id);
         let was_idle = task.wait.is_none();
         if task.waits_silently() && timer_fires {
@@ -399,6 +456,26 @@ impl Thread {
         }
     }
 
+    /// If `id` is an idle iterator, and one that it consumes has waited and now resumes it: since
+    /// when that one's timeline runs. No event has told that both were asked for an item.
+    fn inner_iterator_since(&self, id: TaskId, graph: &Graph) -> Option<Moment> {
+        let outer = graph.tasks.get(&id).filter(|it| it.wait.is_none())?;
+        let has_waited = |it: &&Scope| {
+            matches!(
+                it.role,
+                Role::Runs {
+                    was_idle: false,
+                    ..
+                }
+            )
+        };
+        let inner = graph
+            .tasks
+            .get(&self.scopes.last().filter(has_waited)?.task)?;
+        let is_its_own = outer.method.is_some() && inner.creator == outer.method;
+        (is_its_own && inner.operation == Operation::Method).then_some(inner.born)
+    }
+
     /// No event has told what `waiter` waits for, but what resumes it may.
     fn hand_over(&mut self, waiter: TaskId, time: u64, graph: &mut Graph) {
         let Some(scope) = self.scopes.last_mut() else {
@@ -408,7 +485,7 @@ impl Thread {
         let (method, is_from_before) = (task.method, task.run == 0 && task.born.run == 0);
         let since = task.wait.as_ref().map_or(time, |it| it.since.time);
         let has_called = |callee: &Task| method.is_some() && callee.creator == method;
-        let mut call = None;
+        let (mut call, mut has_run_on) = (None, false);
         let past = match &mut scope.role {
             Role::Notifies { past, pooled: None } => {
                 past.take_if(|it| is_from_before || it.is_promise)
@@ -427,6 +504,8 @@ impl Thread {
                     callee.filter(|it| has_called(it) && it.operation == Operation::Method);
                 iterator.map(|iterator| {
                     (*has_yielded, call) = (true, iterator.call);
+                    // Its branches went on while the consumer did other things.
+                    has_run_on = iterator.is_when_each && iterator.born.run == 0;
                     let unseen = graph
                         .ledger
                         .piece(since..scope.began, Kind::Waiting(Cause::Unknown));
@@ -441,7 +520,7 @@ impl Thread {
                 .filter(|_| !past.is_promise && !is_from_before)
             {
                 // The callee suspended a little before its caller did.
-                past.run = wait.since.run;
+                past.run = if has_run_on { 0 } else { wait.since.run };
                 wait.site = wait.site.or(call);
             }
             graph.give(past, waiter);

@@ -5,7 +5,8 @@ use std::ops::Range;
 use awaitscope_stitch::{Cause, Context, LogicalStack, Loss, Step};
 use rustc_hash::FxHashMap;
 
-use super::Piece;
+use super::loans::Loans;
+use super::{LoanId, Piece, Timeline};
 use crate::async_profiler::Frame;
 use crate::heap::AsyncMethod;
 
@@ -76,6 +77,7 @@ impl Path {
 pub struct Ledger {
     /// Only time inside it counts.
     pub window: Range<u64>,
+    pub loans: Loans,
     sites: Vec<Step<Site>>,
     site_ids: FxHashMap<Step<Site>, SiteId>,
     links: Vec<(SiteId, u32)>,
@@ -88,6 +90,7 @@ impl Default for Ledger {
     fn default() -> Self {
         Self {
             window: 0..u64::MAX,
+            loans: Loans::default(),
             sites: Vec::new(),
             site_ids: FxHashMap::default(),
             links: Vec::new(),
@@ -149,6 +152,7 @@ impl Ledger {
             kind,
             path,
             site: None,
+            loan: None,
         })
     }
 
@@ -164,21 +168,56 @@ impl Ledger {
 
     /// Takes pieces that nobody awaits. A timer or a promise on its own keeps no method waiting.
     pub fn enter(&mut self, pieces: impl IntoIterator<Item = Piece>) {
-        for Piece {
-            path,
-            kind,
-            nanoseconds,
-            ..
-        } in pieces
-        {
-            match kind {
-                Kind::Waiting(_) | Kind::Poll if path.is_empty() => {}
-                Kind::Poll => self.polls.push((path, nanoseconds)),
-                _ => {
-                    let sum = self.sums.entry((path, kind)).or_default();
-                    *sum = sum.saturating_add(nanoseconds);
-                }
+        let mut redeemed = Vec::new();
+        for piece in pieces {
+            self.enter_one(piece, &mut redeemed);
+            while let Some(piece) = redeemed.pop() {
+                self.enter_one(piece, &mut redeemed);
             }
+        }
+    }
+
+    fn enter_one(&mut self, piece: Piece, redeemed: &mut Vec<Piece>) {
+        if let Some(loan) = piece.loan {
+            let pieces = self.loans.redeem(loan, &piece).into_iter();
+            return redeemed.extend(pieces.rev().map(|it| self.in_place_of(&piece, it)));
+        }
+        match piece.kind {
+            Kind::Waiting(_) | Kind::Poll if piece.path.is_empty() => {}
+            Kind::Poll => self.polls.push((piece.path, piece.nanoseconds)),
+            kind => {
+                let sum = self.sums.entry((piece.path, kind)).or_default();
+                *sum = sum.saturating_add(piece.nanoseconds);
+            }
+        }
+    }
+
+    /// `piece` with the callers and the share of its stand-in.
+    fn in_place_of(&mut self, stand_in: &Piece, mut piece: Piece) -> Piece {
+        let callers = Vec::from_iter(self.sites_of(stand_in.path));
+        for caller in callers.into_iter().rev() {
+            piece.path = self.under(Some(caller), piece.path);
+        }
+        piece.path.is_cut |= stand_in.path.is_cut;
+        if piece.kind != Kind::Poll {
+            let Range { start, end } = stand_in.time;
+            let share = stand_in.nanoseconds as f64 / (end - start) as f64;
+            piece.nanoseconds = (piece.nanoseconds as f64 * share).round() as u64;
+        }
+        piece
+    }
+
+    /// `timeline` is what the loan was of.
+    pub fn repay(&mut self, loan: LoanId, timeline: Timeline) {
+        let stand_ins = self.loans.repay(loan, timeline);
+        self.enter(stand_ins);
+    }
+
+    /// No task is left that could repay one.
+    pub fn close_loans(&mut self) {
+        while self.loans.len() > 0 {
+            let left = self.loans.close_all();
+            self.enter(left);
         }
     }
 
@@ -197,10 +236,15 @@ impl Ledger {
         all.into_iter().map(interval).collect()
     }
 
-    fn stack(&self, path: Path) -> LogicalStack<Site> {
+    /// Outermost first.
+    fn sites_of(&self, path: Path) -> impl Iterator<Item = SiteId> {
         let link = |number: u32| Some(self.links[number.checked_sub(1)? as usize]);
-        let links = std::iter::successors(link(path.link), |&(_, inner)| link(inner));
-        let steps = Vec::from_iter(links.map(|(site, _)| self.sites[site.0 as usize].clone()));
+        std::iter::successors(link(path.link), move |&(_, inner)| link(inner)).map(|(site, _)| site)
+    }
+
+    fn stack(&self, path: Path) -> LogicalStack<Site> {
+        let step = |site: SiteId| self.sites[site.0 as usize].clone();
+        let steps = Vec::from_iter(self.sites_of(path).map(step));
         let is_lost = path.is_cut && steps.is_empty();
         LogicalStack {
             context: match is_lost {

@@ -6,9 +6,11 @@
 
 mod cause;
 mod ledger;
+mod loans;
 mod timeline;
 
 pub(crate) use cause::cause_of;
 pub use ledger::{Interval, Kind, Site};
 pub(crate) use ledger::{Ledger, Path, SiteId};
+pub(crate) use loans::LoanId;
 pub(crate) use timeline::{Piece, Pieces, Timeline, share};

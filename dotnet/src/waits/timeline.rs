@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Kind, Path, SiteId};
+use super::{Kind, LoanId, Path, SiteId};
 
 /// A task with more pieces than this sums those of one stack, and so forgets when each was.
 const MOST_EXACT_PIECES: usize = 512;
+/// A piece whose share changes more often than this gets the mean of it.
+const MOST_SPLITS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Piece {
@@ -16,6 +18,8 @@ pub struct Piece {
     pub path: Path,
     /// Where the task that holds it was. That is not in `path` yet: the name may come later.
     pub site: Option<SiteId>,
+    /// It stands for the pieces of a task that had not ended.
+    pub loan: Option<LoanId>,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +41,7 @@ impl Pieces {
     }
 
     fn merge(&mut self) {
-        let key = |piece: &Piece| (piece.path, piece.site, piece.kind);
+        let key = |piece: &Piece| (piece.path, piece.site, piece.kind, piece.loan);
         self.pieces.sort_unstable_by_key(key);
         self.pieces.dedup_by(|other, kept| {
             let is_same = key(other) == key(kept);
@@ -122,14 +126,31 @@ pub fn share(wait: Range<u64>, branches: Vec<Timeline>) -> (Vec<Piece>, Vec<Rang
         })
     };
     let is_shared = branches.len() > 1;
-    let mut pieces = Vec::from_iter(branches.into_iter().flat_map(|it| it.pieces));
-    for piece in pieces
-        .iter_mut()
-        .filter(|it| is_shared && it.kind != Kind::Poll)
-    {
+    let mut pieces = Vec::new();
+    for piece in branches.into_iter().flat_map(|it| it.pieces) {
+        if !is_shared || piece.kind == Kind::Poll {
+            pieces.push(piece);
+            continue;
+        }
+        // A caller's own share may change at other times, so each part keeps its time.
         let Range { start, end } = piece.time;
-        let kept = 1.0 - (lost_by(end) - lost_by(start)) / (end - start) as f64;
-        piece.nanoseconds = (piece.nanoseconds as f64 * kept).round() as u64;
+        let later = &losses[losses.partition_point(|edge| edge.0 <= start)..];
+        let inside = &later[..later.partition_point(|edge| edge.0 < end)];
+        let splits = if inside.len() > MOST_SPLITS {
+            &[]
+        } else {
+            inside
+        };
+        let (density, mut from) = (piece.nanoseconds as f64 / (end - start) as f64, start);
+        for to in splits.iter().map(|edge| edge.0).chain([end]) {
+            let kept = (to - from) as f64 - (lost_by(to) - lost_by(from));
+            pieces.extend((from < to).then(|| Piece {
+                time: from..to,
+                nanoseconds: (density * kept).round() as u64,
+                ..piece.clone()
+            }));
+            from = to;
+        }
     }
     (pieces, gaps)
 }

@@ -8,14 +8,17 @@ sealed class Graph : Scene
     const int Count = 4, TipsOfEach = 6;
 
     static readonly Pump pump = new();
+    readonly bool hasContexts;
     readonly Random random;
     readonly Queue<Node> tips;
     readonly Node root;
 
-    public static IEnumerable<Scene> Grow(int seed) => Enumerable.Range(0, Count).Select(index => new Graph(seed, index));
+    public static IEnumerable<Scene> Grow(int seed, bool hasContexts) =>
+        Enumerable.Range(0, Count).Select(index => new Graph(seed, index, hasContexts));
 
-    Graph(int seed, int index) : base("random graphs")
+    Graph(int seed, int index, bool hasContexts) : base("random graphs")
     {
+        this.hasContexts = hasContexts;
         random = new Random(seed * Count + index);
         tips = new(Tips().Skip(index * TipsOfEach));
         root = Tree(TipsOfEach);
@@ -44,7 +47,7 @@ sealed class Graph : Scene
         };
     }
 
-    Node Above(Node node) => random.Next(9) switch
+    Node Above(Node node) => random.Next(hasContexts ? 9 : 8) switch
     {
         0 => caller => Plain(caller, node),
         1 => caller => Yielding(caller, node),

@@ -22,7 +22,8 @@ sealed class AwaitedLater() : Scene("hole: awaited later")
     async Task Second(Call caller, TaskCompletionSource end)
     {
         using var call = Enter(caller);
-        await Pause();
+        using (call.Waits())
+            await Pause();
         call.Compute();
         end.SetResult();
     }
@@ -55,7 +56,8 @@ sealed class SeveralWaiters() : Scene("hole: several waiters")
     async Task Load(Call caller)
     {
         using var call = Enter(caller);
-        await Pause();
+        using (call.Waits())
+            await Pause();
         call.Compute();
     }
 }
@@ -76,7 +78,8 @@ sealed class Bridged() : Scene("hole: result by completion source")
     {
         using (var call = Enter(caller))
         {
-            await Pause();
+            using (call.Waits())
+                await Pause();
             call.Compute();
         }
         result.SetResult();

@@ -9,7 +9,8 @@ static class Program
         var arguments = given.ToList();
         Common.CompactIfAsked(arguments);
         Common.Rounds = Common.TakeOption(arguments, "--work") ?? Common.Rounds;
-        Scene.PauseMilliseconds = Common.TakeOption(arguments, "--pause") ?? Scene.PauseMilliseconds;
+        int pause = Common.TakeOption(arguments, "--pause") ?? Scene.PauseMilliseconds;
+        bool hasContexts = !arguments.Remove("--graphs-without-contexts");
         int seed = Common.TakeOption(arguments, "--seed") ?? 0;
 
         using var server = new Server();
@@ -19,14 +20,15 @@ static class Program
             new WhenAll(), new WhenAny(), .. WhenEach.IfSupported(), new ForEachAsync(),
             new InlineSource(), new QueuedSource(), new Semaphores(), new Channels(),
             new ValueTasks(), new Iterators(), new AsyncVoid(), new AwaitUsing(), new Exceptions(), new Cancellation(),
-            new CustomAwaiter(), new Context(), new Sockets(), new Files(), new Http(server), .. server.Scenes,
-            .. Graph.Grow(seed), new AwaitedLater(), new SeveralWaiters(), new Bridged(),
+            new CustomAwaiter(), new Context(), new ContextSources(), new Sockets(), new Files(), new Http(server),
+            .. server.Scenes, .. Graph.Grow(seed, hasContexts), new AwaitedLater(), new SeveralWaiters(), new Bridged(),
         ];
         if (arguments.Count > 0)
             scenes.RemoveAll(scene => !arguments.Contains(scene.GetType().Name));
 
         Play(scenes, 2);
         Statements.ForgetWaits();
+        Scene.PauseMilliseconds = pause;
         Console.WriteLine("ready");
         while (Console.ReadLine() is { } command)
         {

@@ -76,6 +76,40 @@ sealed class Context() : Scene("SynchronizationContext")
     }
 }
 
+/// <summary>Neither is a task, and the context stands between its end and its caller's resume.</summary>
+sealed class ContextSources() : Scene("pooled method or iterator on a context")
+{
+    readonly Pump pump = new();
+
+    public override Task Play() => pump.Start(Outer);
+
+    async Task Outer()
+    {
+        using var call = Enter(null);
+        await Pooled(call);
+        await foreach (int item in Items(call))
+            call.Compute();
+    }
+
+    [AsyncMethodBuilder(typeof(PoolingAsyncValueTaskMethodBuilder))]
+    async ValueTask Pooled(Call caller)
+    {
+        using var call = Enter(caller);
+        using (call.Waits())
+            await Pause();
+        call.Compute();
+    }
+
+    async IAsyncEnumerable<int> Items(Call caller)
+    {
+        using var call = Enter(caller);
+        using (call.Waits())
+            await Pause();
+        call.Compute();
+        yield return 0;
+    }
+}
+
 /// <summary>A thread with a message loop, as a user interface has.</summary>
 sealed class Pump : SynchronizationContext
 {
