@@ -11,11 +11,10 @@ const RUNTIMES: [&str; 2] = ["multi-thread", "current-thread"];
 /// The SDK does not see this spawn, so the task's stack starts at its own future.
 const UNTRACED: &str = "tokio::spawn";
 /// The rows whose time is not divided as the rule says. docs/accuracy.md tells why.
-const WAIT_HOLES: [&str; 5] = [
+const WAIT_HOLES: [&str; 4] = [
     UNTRACED,
     "join! of a handle and a call",
     "timeout of a join! of handles",
-    "nested block_on",
     "random graphs with the holes too",
 ];
 

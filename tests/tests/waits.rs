@@ -115,7 +115,8 @@ fn a_task_that_awaits_those_it_has_spawned_has_their_time_once() {
         assert_near(parent, under(&recording, parent), truth[parent]);
     }
     assert!(under(&recording, "awaits_task;plain") > 570_000.0);
-    let own = recording.count(|it| name(it.frames.last().unwrap()) == "timed");
+    let is_own = |stack: &Stack| matches!(&stack.frames[..], [.., spawner, task] if [name(spawner), name(task)] == ["each_way", "timed"]);
+    let own = recording.count(is_own);
     assert!(own < 30_000, "{own} µs are counted twice");
 }
 

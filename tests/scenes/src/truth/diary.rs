@@ -104,16 +104,19 @@ fn path(diary: &[Entry], entry: &Entry) -> String {
 fn own_times(diary: &[Entry]) -> Vec<f64> {
     let moments = |it: &Entry| [Some(it.made), it.started, it.awaited, it.ended];
     let moments = BTreeSet::from_iter(diary.iter().flat_map(moments).flatten());
+    let holds_thread = |it: &Entry| blocks_a_thread(it) || is_in_block_on(diary, it);
     let mut times = vec![0.0; diary.len()];
     for (&now, &next) in moments.iter().zip(moments.iter().skip(1)) {
         let has_come = |moment: Option<Instant>| moment.is_some_and(|it| it <= now);
         let lives = |it: &Entry| it.made <= now && !has_come(it.ended);
         let awaiter = |it: &Entry| {
-            (it.caller).filter(|&at| lives(it) && has_come(it.awaited) && lives(&diary[at]))
+            let is_suspended = |caller: &Entry| lives(caller) && !holds_thread(caller);
+            (it.caller).filter(|&at| lives(it) && has_come(it.awaited) && is_suspended(&diary[at]))
         };
         let branches = |at| diary.iter().filter(|it| awaiter(it) == Some(at)).count();
         let mut shares = vec![1.0; diary.len()];
-        for (at, entry) in diary.iter().enumerate().filter(|(_, it)| lives(it)) {
+        let counts = |it: &Entry| lives(it) && !is_in_block_on(diary, it);
+        for (at, entry) in diary.iter().enumerate().filter(|(_, it)| counts(it)) {
             if let Some(awaiter) = awaiter(entry).filter(|_| !blocks_a_thread(entry)) {
                 shares[at] = shares[awaiter] / branches(awaiter) as f64;
             }
@@ -125,6 +128,20 @@ fn own_times(diary: &[Entry]) -> Vec<f64> {
         }
     }
     times
+}
+
+/// Whether a `block_on` polls it. Its time is then that of the thread which blocks.
+fn is_in_block_on(diary: &[Entry], entry: &Entry) -> bool {
+    use Construct::{Await, Join, JoinHandleAndCall, Select, Timeout, Unordered};
+    let Some(caller) = entry.caller.map(|at| &diary[at]) else {
+        return false;
+    };
+    let is_called = match caller.plan.construct {
+        Await | Join | Select | Timeout(_) | Unordered => true,
+        JoinHandleAndCall => std::ptr::eq(entry.plan, &caller.plan.children[1]),
+        _ => false,
+    };
+    blocks_a_thread(caller) || is_called && is_in_block_on(diary, caller)
 }
 
 /// Such time is never scaled.
