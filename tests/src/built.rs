@@ -76,6 +76,9 @@ fn named_or_built(variable: &str, in_target_folder: &str) -> PathBuf {
 }
 
 fn target_folder() -> PathBuf {
-    let test = std::env::current_exe().unwrap();
-    test.ancestors().nth(3).unwrap().into()
+    let program = std::env::current_exe().unwrap();
+    // A test lies in `deps`, and the benchmark right in its profile's folder.
+    let mut folders = program.ancestors().skip(1);
+    let profile = folders.find(|folder| !folder.ends_with("deps"));
+    profile.and_then(Path::parent).unwrap().into()
 }
