@@ -157,6 +157,9 @@ fn waits_stand_under_their_true_callers_for_their_true_time() {
             verdict,
             with_stalls,
         } = outcome;
+        for stack in verdict.incomplete.iter().filter(|it| it.count > 20_000) {
+            println!("{runtime}: {} {}", stack.frames.join(";"), stack.count);
+        }
         let tallies = rows(&verdict.waits, |row| !mode.is_hole(row));
         for (construct, tally) in &tallies {
             // A yield or a cached read is over in about the time that its events take to write.

@@ -207,11 +207,27 @@ impl Graph {
             rivals.append(&mut waiter.losers);
         }
         if rivals.contains(&winner) {
+            for &rival in &rivals {
+                if let Some(past) = self.claim(rival) {
+                    self.give(past, promise);
+                }
+            }
             rivals.retain(|&rival| self.lend(rival, promise, time));
             if let Some(waiter) = waiter.and_then(|id| self.tasks.get_mut(&id)) {
                 waiter.losers = rivals;
             }
         }
+    }
+
+    /// Those that may be branches of this `WhenAny`, and have ended.
+    pub fn ended_rivals(&self, promise: TaskId) -> Vec<TaskId> {
+        let is_any = |it: &&Task| it.operation == Operation::WhenAny;
+        let Some(task) = self.tasks.get(&promise).filter(is_any) else {
+            return Vec::new();
+        };
+        let waiter = task.waiters.first().and_then(|id| self.tasks.get(id));
+        let rivals = (task.branches.iter()).chain(waiter.into_iter().flat_map(|it| &it.losers));
+        Vec::from_iter(rivals.copied().filter(|id| !self.tasks.contains_key(id)))
     }
 
     /// Nor does any tell of the branches of `WhenEach`, whose iterator `id` goes on now. They are
@@ -261,6 +277,19 @@ impl Graph {
 
     /// Ends all tasks, each before its waiters.
     pub fn end_all(&mut self, time: u64) {
+        self.end_each(time);
+        self.ledger.close_loans();
+        self.loops = Loops::default();
+    }
+
+    /// The same for those that were there by `born`.
+    pub fn end_older(&mut self, born: u64, time: u64) {
+        let younger = FxHashMap::from_iter(self.tasks.extract_if(|_, it| it.born.time > born));
+        self.end_each(time);
+        self.tasks = younger;
+    }
+
+    fn end_each(&mut self, time: u64) {
         let mut pending = FxHashMap::<TaskId, usize>::default();
         for &waiter in self.tasks.values().flat_map(|task| &task.waiters) {
             *pending.entry(waiter).or_default() += 1;
@@ -277,8 +306,6 @@ impl Graph {
             self.release(past);
         }
         self.enter_unclaimed(0);
-        self.ledger.close_loans();
-        self.loops = Loops::default();
         self.tasks.shrink_to(0);
     }
 }

@@ -153,6 +153,12 @@ impl TaskWaits {
                 _ if self.ceased.is_some_and(|ceased| time > ceased) => {}
                 // All is forgotten once for a gap, however many threads tell of it.
                 Next::Gap { until } if until < self.graph.known_since => {}
+                // An idle thread has told of it late. Tasks that began after it lack no event.
+                Next::Gap { until } if until < self.merge.latest() => {
+                    self.threads.forget(&mut self.graph);
+                    self.graph.end_older(until, time);
+                    (self.graph.has_gaps, self.graph.known_since) = (true, until);
+                }
                 Next::Gap { until } => self.start_anew(time, until),
                 Next::Event(_) if time < self.graph.known_since => {
                     self.stats.unused_events += u64::from(Some(time) >= self.began);

@@ -82,6 +82,9 @@ impl Threads {
         if self.threads.len() > MAX_THREADS {
             self.forget(graph);
         }
+        if let What::Joins(promise) = what {
+            self.release_ties(thread, promise, graph);
+        }
         self.runs += 1;
         let run = self.runs;
         let thread = self.threads.entry(thread).or_insert_with(|| Thread {
@@ -193,6 +196,26 @@ impl Threads {
                 }
             }
             What::TimerFires => thread.timer_fires = true,
+        }
+    }
+
+    /// A branch of `WhenAny` can end on another thread just as the winner does on `own`.
+    fn release_ties(&mut self, own: u64, promise: TaskId, graph: &mut Graph) {
+        let mut ties = graph.ended_rivals(promise);
+        let winner = self.threads.get(&own).and_then(|it| it.scopes.last());
+        ties.retain(|&id| winner.is_some_and(|it| it.task != id));
+        if ties.is_empty() {
+            return;
+        }
+        for (_, thread) in self.threads.iter_mut().filter(|(id, _)| **id != own) {
+            let notified = thread.scopes.last_mut().and_then(|it| match &mut it.role {
+                Role::Notifies { past, .. } => Some(past),
+                Role::Runs { .. } => None,
+            });
+            let ended = thread.just_ended.as_mut().map(|(_, past)| past);
+            for past in notified.into_iter().chain(ended) {
+                graph.release(past.take_if(|it| ties.contains(&it.task)));
+            }
         }
     }
 
