@@ -103,14 +103,14 @@ fn rust_tasks_show_where_they_block_and_idle_threads_do_not() {
     for mode in ["wait", "wall"] {
         let round = Round::play(&mut Target::scene(&["blocking"]), &["--mode", mode]);
         let (spawner, request) = (&*full("every_way"), &*full("request"));
-        for name in ["sleeps", "locks", "reads"] {
+        for name in ["sleeps", "locks", "reads", "nests"] {
             round.assert_measured(name, &full(name), BLOCKED, &[spawner, request]);
         }
         for (name, marker) in [("works_aside", BLOCKED), ("is_preempted", RUNNABLE)] {
             round.assert_measured(name, &full(name), marker, &[spawner]);
         }
-        let callers = [spawner, request, &full("nests")];
-        round.assert_measured("nests", NESTED_EXECUTOR, BLOCKED, &callers);
+        let nested = [spawner, request, &full("nests"), NESTED_EXECUTOR];
+        assert!(round.time(BLOCKED, |stack| stack.has_in_order(&nested)) > 500_000);
         round.assert_hung(&HUNG_TASK[1..]);
         round.assert_none_idle(|stack| {
             let is_measured = round.measured.iter().any(|it| stack.has(&full(&it.0)));
