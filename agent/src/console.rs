@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -12,9 +12,35 @@ static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
     ProgressBar::new_spinner().with_style(style)
 });
 
+/// Set while a view has the whole terminal.
+static HELD_BACK: Mutex<Option<Vec<String>>> = Mutex::new(None);
+const MOST_HELD_BACK: usize = 1000;
+
+fn held_back() -> MutexGuard<'static, Option<Vec<String>>> {
+    HELD_BACK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lines wait from now on until [`release`].
+pub fn hold_back() {
+    *held_back() = Some(Vec::new());
+}
+
+pub fn last_held_back() -> Option<String> {
+    held_back().as_ref()?.last().cloned()
+}
+
+pub fn release() {
+    let lines = held_back().take();
+    lines.into_iter().flatten().for_each(say);
+}
+
 /// Prints one line. A closed terminal must not cost the recording, so it never fails.
 pub fn say(line: impl Display) {
     let line = printable(&line.to_string());
+    if let Some(lines) = held_back().as_mut() {
+        lines.truncate(MOST_HELD_BACK);
+        return lines.push(line);
+    }
     PROGRESS.suspend(|| writeln!(std::io::stderr(), "{line}").unwrap_or(()));
 }
 

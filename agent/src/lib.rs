@@ -9,6 +9,7 @@ mod doctor;
 mod dotnet;
 mod events;
 mod jit;
+mod manual;
 mod naming;
 mod output;
 pub mod perf_script;
@@ -21,6 +22,7 @@ mod spent;
 mod stats;
 mod target;
 mod tasks;
+mod top;
 mod worst;
 
 use std::process::ExitCode;
@@ -37,6 +39,9 @@ pub fn main() -> ExitCode {
         Command::Record(arguments) if arguments.events_only => events::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Top(arguments) => top::run(&arguments),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man(),
         Command::Tasks(arguments) => tasks::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
     };

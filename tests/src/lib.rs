@@ -7,6 +7,7 @@ mod footprint;
 mod perf_record;
 mod record;
 mod recording;
+mod shop;
 mod target;
 pub mod truth;
 
@@ -16,4 +17,5 @@ pub use footprint::{Footprint, watched_processes};
 pub use perf_record::{PerfRecord, report_in};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};
+pub use shop::Shop;
 pub use target::{Target, child_of, cpu_time, eventually, wait_for_cpu_time};

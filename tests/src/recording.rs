@@ -109,7 +109,9 @@ impl Recording {
             status,
             stderr,
         };
-        if recording.stats["mode"] == "cpu" {
+        if let Some(selected) = recording.stats["selected"].as_u64() {
+            assert!(recording.stats["mode"] != "cpu" || recording.count(|_| true) == selected);
+        } else if recording.stats["mode"] == "cpu" {
             assert_eq!(recording.count(|_| true), recording.stat("samples"));
             assert_eq!(
                 recording.count(|stack| stack.has("[truncated]")),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use awaitscope_tests::{Record, Recording, Stack, Target, agent, child_of};
+use awaitscope_tests::{Record, Recording, Stack, Target, agent, child_of, report_in};
 use tempfile::TempDir;
 
 /// Without inlining, each function has a frame of its own in every tier.
@@ -87,6 +87,36 @@ fn a_process_that_outlives_the_recording_has_files_and_lines() {
     awaitscope_tests::wait_for_cpu_time(target.id(), 0.5);
     let callers = ["middle (/tmp/my app.js:6)", "hot (/tmp/my app.js:1)"];
     assert!(recorder.interrupt().count(|it| it.has_in_order(&callers)) >= 200);
+}
+
+/// Its samples are held until the end, so the capture has drafts of them meanwhile.
+#[test]
+fn a_capture_has_each_sample_once_both_while_it_grows_and_at_its_end() {
+    let folder = folder();
+    let mut target = start(&node(folder.path(), &[], "--perf-basic-prof"));
+    let capture = folder.path().join("a.awaitscope");
+    let recorder = Record::new()
+        .pid(target.id())
+        .args([Path::new("-o"), &capture])
+        .start();
+    target.nudge();
+    let live = recorder.finish();
+    let whole = report_in(folder.path(), "a.awaitscope");
+    assert_good(&whole);
+    assert_eq!(whole.stat("samples"), live.stat("samples"));
+
+    // Without the last samples, the summary and the end.
+    let (bytes, mut ends) = (std::fs::read(&capture).unwrap(), vec![12]);
+    while let Some(header) = bytes[ends[ends.len() - 1]..].get(8..12) {
+        ends.push(
+            ends[ends.len() - 1] + 16 + u32::from_le_bytes(header.try_into().unwrap()) as usize,
+        );
+    }
+    std::fs::write(&capture, &bytes[..ends[ends.len() - 4]]).unwrap();
+    assert!(
+        report_in(folder.path(), "a.awaitscope").count(|it| it.has_in_order(&["middle", "hot"]))
+            > 0
+    );
 }
 
 #[test]

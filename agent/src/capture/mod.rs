@@ -5,6 +5,7 @@ mod absences;
 mod address_space;
 mod app_ring;
 mod blocked;
+mod everyone;
 mod lanes;
 mod lists;
 mod lives;
@@ -29,7 +30,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use awaitscope_ebpf::{Event, Pid, Sampler, Watch, now};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::absences::Absences;
 pub use self::app_ring::{losses, trampolines};
@@ -66,6 +67,8 @@ pub struct Capture {
     shared: Shared,
     stacks: Stacks,
     processes: FxHashMap<Pid, Process>,
+    /// Those that [`watch_all`](Self::watch_all) has found nothing to watch in.
+    passed_over: FxHashSet<Pid>,
     rings: Rings,
     dotnet: Runtimes,
     absences: Absences,
@@ -96,6 +99,7 @@ impl Capture {
             },
             stacks,
             processes: FxHashMap::default(),
+            passed_over: FxHashSet::default(),
             rings: Rings::new(mode),
             dotnet,
             absences: Absences::default(),

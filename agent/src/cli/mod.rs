@@ -1,5 +1,7 @@
 //! The command line.
 
+mod examples;
+
 use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -7,18 +9,26 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{
+    ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint, value_parser,
+};
+use clap_complete::Shell;
 use serde::{Deserialize, Serialize};
 
 use crate::debug_info::DebugOptions;
-use crate::output::Destination;
+use crate::output::{Destination, Format};
 use crate::profile::Filter;
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 
-/// Shows which async caller caused the CPU time, and where tasks wait.
+/// Shows which async caller caused the CPU time, and where tasks wait
+///
+/// After an await, a thread's stack no longer shows who called. awaitscope shows the logical stack:
+/// the frames that run, under the async callers that wait for them or spawned them. It works with
+/// .NET as it is, with tokio and C++20 coroutines through its SDK, and gives native stacks of any
+/// other program.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(version, after_help = examples::ALL)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -27,13 +37,29 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Sample running processes, or a command, and write a profile
+    #[command(after_help = examples::RECORD)]
     Record(Record),
-    /// Turn a perf.data, with the nettrace of a .NET process, into a profile
+    /// Turn captures, a perf.data or a nettrace into a profile, or compare two
+    #[command(after_help = examples::REPORT)]
     Report(Report),
+    /// Show the hottest stacks, live
+    #[command(after_help = examples::TOP)]
+    Top(Top),
     /// List the tasks that are suspended now, and what they wait on
+    #[command(after_help = examples::TASKS)]
     Tasks(Tasks),
     /// Say what works here and for a process, what does not, and what mends it
+    #[command(after_help = examples::DOCTOR)]
     Doctor(Doctor),
+    /// Print the completions for a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Print the man page
+    #[command(after_help = examples::MAN)]
+    Man,
 }
 
 #[derive(Debug, Args)]
@@ -44,7 +70,7 @@ pub struct Record {
     #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
     pub pids: Vec<u32>,
 
-    /// Stop after this long, such as 30, 0.5 or 2m [default: at Ctrl-C or the target's exit]
+    /// Stop after this long, such as 30, 30s or 2m [default: at Ctrl-C or the target's exit]
     #[arg(short, long, value_name = "SECONDS", value_parser = duration)]
     pub duration: Option<Duration>,
 
@@ -94,6 +120,41 @@ pub struct Report {
 
     #[command(flatten)]
     pub filter: Filter,
+}
+
+#[derive(Debug, Args)]
+pub struct Top {
+    /// Show this process; may be repeated [default: all processes]
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pids: Vec<u32>,
+
+    /// Rank the stacks of this much time, such as 10, 10s or 2m
+    #[arg(short, long, value_name = "TIME", value_parser = duration, default_value = "3s")]
+    pub window: Duration,
+
+    /// Quit after this long
+    #[arg(short, long, value_name = "SECONDS", value_parser = duration)]
+    pub duration: Option<Duration>,
+
+    /// Samples per second of CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    pub frequency: u32,
+
+    /// What to measure
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+
+    #[command(flatten)]
+    pub view: View,
+
+    #[command(flatten)]
+    pub debug: DebugOptions,
+
+    /// Run even on a kernel that can lock up when BPF reads user memory
+    #[arg(long)]
+    pub allow_unsafe_kernel: bool,
 }
 
 #[derive(Debug, Args)]
@@ -147,8 +208,11 @@ pub struct Results {
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
 
-    /// Write a .svg, .folded or .pb.gz file; may be repeated [default: awaitscope.svg]
-    #[arg(short, long = "output", value_name = "FILE")]
+    #[arg(short, long = "output", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(help = format!(
+        "Write this file, whose name ends in {}; may be repeated [default: awaitscope.html]",
+        Format::list(|_| true)
+    ))]
     #[arg(value_parser = PathBufValueParser::new().try_map(Destination::new))]
     pub outputs: Vec<Destination>,
 }

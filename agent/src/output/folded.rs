@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::{Shown, diff};
-use crate::console::printable;
 use crate::profile::{Frame, Profile};
 
 /// A diff has two weights on each line, as flamegraph.pl and inferno read it.
@@ -35,12 +34,8 @@ pub fn fold(profile: &Profile) -> BTreeMap<String, u64> {
 }
 
 pub fn label(frame: &Frame, lines: bool) -> String {
-    let label = match (lines, &frame.file, frame.line) {
-        (true, Some(file), Some(line)) => format!("{} ({file}:{line})", frame.name),
-        _ => frame.name.to_string(),
-    };
     // Array types have one: `[u8; 4]`.
-    printable(&label).replace(';', ",")
+    frame.text(lines).replace(';', ",")
 }
 
 #[cfg(test)]

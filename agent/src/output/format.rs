@@ -4,14 +4,16 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::file::STANDARD_OUTPUT;
-use super::{Shown, folded, perf_script, pprof, speedscope, svg};
+use super::{Shown, firefox, folded, otlp, perf_script, pprof, speedscope, svg};
 use crate::profile::Detail;
 use crate::saved;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Capture,
+    Firefox,
     Folded,
+    Otlp,
     PerfScript,
     Pprof,
     Speedscope,
@@ -24,6 +26,8 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".folded", Format::Folded),
     (".pb.gz", Format::Pprof),
     (".speedscope.json", Format::Speedscope),
+    (".firefox.json", Format::Firefox),
+    (".otlp.pb", Format::Otlp),
     (".perf", Format::PerfScript),
     (".awaitscope", Format::Capture),
 ];
@@ -32,6 +36,8 @@ impl Format {
     pub fn write(self, shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Capture => saved::write(shown, to),
+            Self::Firefox => firefox::write(shown, to),
+            Self::Otlp => otlp::write(shown, to),
             Self::Folded => folded::write(shown, to),
             Self::PerfScript => perf_script::write(shown.profile, to),
             Self::Pprof => pprof::write(shown, to),
@@ -43,7 +49,7 @@ impl Format {
     pub fn detail(self) -> Detail {
         match self {
             Self::Folded | Self::Pprof | Self::Svg => Detail::Totals,
-            Self::Speedscope => Detail::Timeline,
+            Self::Firefox | Self::Otlp | Self::Speedscope => Detail::Timeline,
             Self::Capture | Self::PerfScript => Detail::EverySample,
         }
     }

@@ -2,8 +2,10 @@
 
 mod diff;
 mod file;
+mod firefox;
 mod folded;
 mod format;
+mod otlp;
 pub mod perf_script;
 mod pprof;
 mod speedscope;

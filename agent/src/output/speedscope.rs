@@ -115,15 +115,10 @@ fn of_processes(profile: &Profile, prefix: &str, frames: &mut Frames) -> Vec<Sam
 impl Frame {
     fn of(profile: &Profile, id: FrameId) -> Self {
         let (frame, lines) = (profile.frame(id), profile.view.lines);
-        let line = frame.line.filter(|_| lines);
-        let file = frame.file.as_deref().map(printable);
         Self {
-            name: match file.as_ref().zip(line) {
-                Some((file, line)) => format!("{} ({file}:{line})", printable(&frame.name)),
-                None => printable(&frame.name),
-            },
-            file,
-            line,
+            name: frame.text(lines),
+            file: frame.file.as_deref().map(printable),
+            line: frame.line.filter(|_| lines),
         }
     }
 }

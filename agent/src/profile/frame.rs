@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::console::printable;
+
 /// What a frame stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -35,6 +37,14 @@ impl Frame {
             module: None,
             file: None,
             line: None,
+        }
+    }
+
+    /// Its name as one line of text, with its file and line if `lines` are wanted.
+    pub fn text(&self, lines: bool) -> String {
+        match (lines, &self.file, self.line) {
+            (true, Some(file), Some(line)) => printable(&format!("{} ({file}:{line})", self.name)),
+            _ => printable(&self.name),
         }
     }
 }

@@ -13,6 +13,7 @@ use awaitscope_ebpf::{Options, Pid, Sampler, now};
 
 pub use self::command::Launched;
 pub use self::priority::Precedence;
+use self::stop::Exit;
 pub use self::stop::Stop;
 use crate::capture::Capture;
 use crate::cli::{Mode, Record, Stacks};
@@ -36,13 +37,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     );
     // All that can be refused is, before anything is recorded or run.
     target::check_proc()?;
-    let mut pids: Vec<_> = arguments.pids.iter().copied().map(Pid).collect();
-    pids.sort();
-    pids.dedup();
-    let mut exits = pids
-        .iter()
-        .map(|&pid| Ok((target::exit_handle(pid)?, Some(describe(pid)))))
-        .collect::<Result<Vec<_>>>()?;
+    let (pids, mut exits) = exits(&arguments.pids)?;
     let mut search = results.debug.local_search()?;
     let frequency = (mode != Mode::Wait).then_some(arguments.frequency);
     let (sampler, dotnet_maps) = Sampler::load(&Options {
@@ -136,6 +131,16 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     // Only now: the command may start a runtime as it ends.
     drop(sessions);
     Ok(if written? { status } else { ExitCode::FAILURE })
+}
+
+/// Each of `pids` once, and the handles that tell of their ends.
+pub fn exits(pids: &[u32]) -> Result<(Vec<Pid>, Vec<Exit>)> {
+    let mut pids: Vec<_> = pids.iter().copied().map(Pid).collect();
+    pids.sort();
+    pids.dedup();
+    let exit = |&pid: &Pid| Ok((target::exit_handle(pid)?, Some(describe(pid))));
+    let exits = pids.iter().map(exit).collect::<Result<_>>()?;
+    Ok((pids, exits))
 }
 
 pub fn describe(pid: Pid) -> String {

@@ -202,3 +202,39 @@ impl Reader {
 fn numbered<T>(all: &[T], number: u32) -> Option<&T> {
     all.get(number.checked_sub(1)? as usize)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Kind as FrameKind;
+    use crate::saved::container::write_all;
+    use crate::saved::encode::Encoder;
+
+    /// A checksum does not stop a file that was made to be wrong.
+    #[test]
+    fn no_content_of_a_block_causes_a_panic() {
+        let mut profile = Profile::for_test();
+        profile.scale.period = Duration::from_millis(10);
+        let frames =
+            ["a", "b", "c"].map(|name| profile.intern(Frame::bare(name, FrameKind::Native)));
+        (1..=3).for_each(|depth| profile.add_for_test(depth as u32, &frames[..depth]));
+        let mut encoder = Encoder::new("title".into());
+        encoder.samples(&profile, 0, profile.samples());
+        encoder.samples(&profile, 1, profile.samples());
+        let payload = encoder.take(&profile);
+        let total = |payload: Vec<u8>| {
+            let (mut file, mut read) = (Vec::new(), Profile::for_test());
+            write_all(Kind::Profile, [payload], &mut file).unwrap();
+            Saved::open(&file).ok()??.read_into(&mut read);
+            Some(read.stacks().map(|it| it.2).fold(0, u64::saturating_add))
+        };
+        assert_eq!(total(payload.clone()), Some(6));
+        for at in 0..payload.len() {
+            for byte in [0, 1, 2, 3, 4, 9, 127, 128, 255] {
+                let mut changed = payload.clone();
+                changed[at] = byte;
+                total(changed);
+            }
+        }
+    }
+}

@@ -109,8 +109,9 @@ impl Files {
 
     /// Has perf sample `pid` while `meanwhile` runs.
     pub fn sample(&self, pid: u32, options: &str, meanwhile: impl FnOnce()) {
-        let words =
-            format!("record -q -o perf.data -N --no-bpf-event -e cpu-clock -c {PERIOD} -p {pid} {options}");
+        let words = format!(
+            "record -q -o perf.data -N --no-bpf-event -e cpu-clock -c {PERIOD} -p {pid} {options}"
+        );
         let mut perf = self.command("perf");
         perf.args(words.split_whitespace());
         let mut perf = Target::start(perf.args(["--", "sh", "-c", "echo ready; read -r line"]));

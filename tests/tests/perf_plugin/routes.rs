@@ -140,10 +140,7 @@ fn the_scripts_need_no_frame_pointers() {
     assert_refused(&run("script record awaitscope"), "-p PID");
 
     let (mut shop, load) = serve(&mut Command::new(program("shop")));
-    let options = format!(
-        "-N --no-bpf-event -m 16M -F {}",
-        1_000_000_000 / PERIOD
-    );
+    let options = format!("-N --no-bpf-event -m 16M -F {}", 1_000_000_000 / PERIOD);
     let words = format!(
         "script record awaitscope {options} -p {} -o shop.data",
         shop.id()
