@@ -4,6 +4,7 @@ mod dotnet;
 mod dotnet_waits;
 mod native;
 mod polls;
+mod report;
 mod runs;
 mod switches;
 mod usage;
@@ -28,6 +29,9 @@ fn main() {
     }
     if wanted("polls") {
         polls::measure();
+    }
+    if wanted("report") {
+        report::measure();
     }
     if wanted("switches") {
         switches::measure();

@@ -21,12 +21,21 @@ impl Usage {
 }
 
 pub fn measure(command: &mut Command) -> Usage {
+    until_its_end(command, libc::WNOHANG)
+}
+
+/// For a command without BPF maps. It returns as soon as that ends.
+pub fn of_plain(command: &mut Command) -> Usage {
+    until_its_end(command, 0)
+}
+
+fn until_its_end(command: &mut Command, flags: i32) -> Usage {
     let pid = command.stderr(Stdio::null()).spawn().unwrap().id();
     let (mut status, mut maps) = (0, 0);
     // SAFETY: all zeros is a valid `rusage`.
     let mut used: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: both pointers are valid for the call, and the process is our child.
-    while unsafe { libc::wait4(pid as i32, &mut status, libc::WNOHANG, &mut used) } == 0 {
+    while unsafe { libc::wait4(pid as i32, &mut status, flags, &mut used) } == 0 {
         maps = maps.max(map_bytes(pid));
         std::thread::sleep(Duration::from_millis(200));
     }

@@ -36,6 +36,12 @@ pub fn program(name: &str) -> PathBuf {
     named_or_built("AWAITSCOPE_PROGRAMS", "service").join(name)
 }
 
+/// A file of what `cargo xtask test` has installed.
+pub fn tool(path: &str) -> PathBuf {
+    let tools = std::env::var_os("AWAITSCOPE_TOOLS");
+    (tools.map_or_else(|| target_folder().join("tools"), PathBuf::from)).join(path)
+}
+
 /// A file that `tests/c/Makefile` makes. Tests share it, so one that changes it copies it first.
 pub fn fixture(name: &str) -> PathBuf {
     // A virtual machine has no compiler.

@@ -11,7 +11,7 @@ mod shop;
 mod target;
 pub mod truth;
 
-pub use built::{agent, fixture, is_guest, on_host_or_guest, program, workspace};
+pub use built::{agent, fixture, is_guest, on_host_or_guest, program, tool, workspace};
 pub use doctor::Diagnosis;
 pub use footprint::{Footprint, watched_processes};
 pub use perf_record::{PerfRecord, report_in};

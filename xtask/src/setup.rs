@@ -1,6 +1,7 @@
 //! Installs what a chore lacks.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -58,6 +59,10 @@ pub const TEST_TOOLS: &[Need] = &[
     ("/usr/bin/python3 --version", "python3"),
     ("/usr/bin/sqlite3 --version", "sqlite3"),
     ("script --version", "bsdutils"),
+    ("tmux -V", "tmux"),
+    ("zsh --version", "zsh"),
+    ("man --version", "man-db"),
+    ("/usr/bin/python3 -m ensurepip --version", "python3-venv"),
 ];
 
 /// A folder under `tools()`, and its conda-forge packages.
@@ -127,6 +132,25 @@ pub fn node_modules() -> Result<()> {
     announce("Installing with npm into tests/web/node_modules");
     run(line("npm ci --no-audit --no-fund --loglevel=error").current_dir(folder))?;
     Ok(std::fs::write(installed, wanted)?)
+}
+
+/// OpenTelemetry's own definitions. Its profiles are still in development, so the version is pinned.
+pub fn otlp_reader() -> Result<()> {
+    const PACKAGE: &str = "opentelemetry-proto==1.46.2";
+    let folder = tools()?.join("otlp-reader");
+    if std::fs::read(folder.join(INSTALLED)).is_ok_and(|it| it == PACKAGE.as_bytes()) {
+        return Ok(());
+    }
+    announce(&format!(
+        "Installing {PACKAGE} with pip into {}",
+        folder.display()
+    ));
+    run(line("/usr/bin/python3 -m venv --clear").arg(&folder))?;
+    let install = "-m pip install --quiet --disable-pip-version-check".split(' ');
+    run(Command::new(folder.join("bin/python"))
+        .args(install)
+        .arg(PACKAGE))?;
+    Ok(std::fs::write(folder.join(INSTALLED), PACKAGE)?)
 }
 
 /// Where the .NET SDKs, PowerShell and the files of the guests are.

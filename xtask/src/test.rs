@@ -99,6 +99,7 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
     side_by_side(downloads, || {
         setup::packages(&needs)?;
         setup::node_modules()?;
+        setup::otlp_reader()?;
         guests.map_or(Ok(()), vm::Options::install)
     })
 }
