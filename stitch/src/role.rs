@@ -97,6 +97,9 @@ impl Role {
             };
         }
         match name.split_once("::") {
+            // Only the standard library can give methods to a number, a slice or a pointer.
+            _ if name.starts_with("<[") || name.starts_with("<*") => Self::Library,
+            Some((owner, _)) if owner.starts_with('<') && owner.ends_with('>') => Self::Library,
             _ if name == CPP_RESUMER => Self::Sdk,
             _ if name.starts_with(CPP_NAMESPACE) || C_FUNCTIONS.contains(&name) => Self::SdkCall,
             Some(("awaitscope_sdk" | "awaitscope_protocol", _)) => Self::Sdk,

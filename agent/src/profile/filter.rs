@@ -11,21 +11,11 @@ use crate::cli::offset;
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only this process, by its id or its name; may be repeated
-    #[arg(
-        short = 'p',
-        long = "process",
-        visible_alias = "pid",
-        value_name = "PID|NAME"
-    )]
+    #[arg(short = 'p', long = "process", alias = "pid", value_name = "PID|NAME")]
     processes: Vec<String>,
 
     /// Only this thread, by its id or the start of its name; may be repeated
-    #[arg(
-        short = 't',
-        long = "thread",
-        visible_alias = "tid",
-        value_name = "TID|NAME"
-    )]
+    #[arg(short = 't', long = "thread", alias = "tid", value_name = "TID|NAME")]
     threads: Vec<String>,
 
     /// Only from this long after the start of the recording, such as 30, 30s or 2m

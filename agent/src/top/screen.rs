@@ -79,7 +79,7 @@ fn show(
     rankings: &Receiver<Ranking>,
     is_closed: &AtomicBool,
 ) -> io::Result<()> {
-    let (mut drawn, mut is_stale) = (Vec::new(), true);
+    let (mut drawn, mut is_stale) = (Vec::new(), false);
     while !is_closed.load(Relaxed) {
         if let Some(ranking) = rankings.try_iter().last().filter(|_| !layout.is_paused) {
             (layout.ranking, is_stale) = (ranking, true);
