@@ -3,6 +3,7 @@
 mod dotnet;
 mod dotnet_waits;
 mod native;
+mod page;
 mod polls;
 mod report;
 mod runs;
@@ -35,6 +36,9 @@ fn main() {
     }
     if wanted("switches") {
         switches::measure();
+    }
+    if wanted("page") {
+        page::measure();
     }
     if wanted("dotnet") {
         dotnet::measure();

@@ -92,7 +92,7 @@ fn an_idle_target_gives_empty_files_that_open() {
 #[test]
 fn the_default_output_overwrites_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("awaitscope.svg"), "mine").unwrap();
+    std::fs::write(folder.path().join("awaitscope.html"), "mine").unwrap();
     output(
         Command::new(agent())
             .args(["record", "--", "true"])
@@ -100,8 +100,8 @@ fn the_default_output_overwrites_nothing() {
             .current_dir(folder.path()),
     );
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
-    assert_eq!(read("awaitscope.svg"), "mine");
-    assert!(read("awaitscope-2.svg").contains("<svg"));
+    assert_eq!(read("awaitscope.html"), "mine");
+    assert!(read("awaitscope-2.html").starts_with("<!doctype html>"));
 }
 
 #[test]

@@ -11,6 +11,10 @@ pub fn measure(part: Option<&str>) -> Result<()> {
     if matches!(part, None | Some("dotnet" | "dotnet-waits")) {
         setup::environments(&setup::DOTNET)?;
     }
+    if matches!(part, None | Some("page")) {
+        setup::packages(&[&setup::BROWSER[..], &setup::NODE].concat())?;
+        setup::node_modules()?;
+    }
     build::release()?;
     run(&mut line("cargo build --locked --package awaitscope-bench"))?;
     if matches!(part, None | Some("polls")) {

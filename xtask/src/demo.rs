@@ -23,7 +23,7 @@ pub fn show() -> Result<()> {
     setup::packages(&[setup::C_COMPILER])?;
     build::release()?;
     let target = target()?;
-    let (graph, folded) = (target.join("demo.svg"), target.join("demo.folded"));
+    let (graph, folded) = (target.join("demo.html"), target.join("demo.folded"));
 
     announce("Starting the example service, and load for it on loopback");
     let mut shop = Running(

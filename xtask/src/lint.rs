@@ -38,6 +38,8 @@ pub fn sdk_variants() -> Result<()> {
 pub fn all_but_rust() -> Result<()> {
     setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER].concat())?;
     step("Linting C and shell", c_and_shell)?;
+    setup::node_modules()?;
+    step("Linting JavaScript, and checking its types", javascript)?;
     step("Checking the built files against their sources", || {
         generated::EBPF.check()?;
         generated::BRIDGE.check()
@@ -50,6 +52,16 @@ fn c_and_shell() -> Result<()> {
         run(line("cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c -I").arg(folder))?;
     }
     run(line("shellcheck .ci/run").args(files(&["*.sh", "perf-plugin/scripts/*"])?))
+}
+
+fn javascript() -> Result<()> {
+    let tool = |words: &str| line(&format!("node tests/web/node_modules/.bin/{words}"));
+    let scripts = files(&["agent/web/*.js", "tests/web/*.js"])?;
+    run(tool("prettier --check --print-width 100 --log-level warn")
+        .args(&scripts)
+        .args(files(&["agent/web/*.css"])?))?;
+    run(tool("eslint --config tests/web/eslint.config.js --max-warnings 0").args(scripts))?;
+    run(&mut tool("tsc --project tests/web"))
 }
 
 /// In the profile of the tests, which then need not build macros and C libraries again.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::file::STANDARD_OUTPUT;
-use super::{Shown, firefox, folded, otlp, perf_script, pprof, speedscope, svg};
+use super::{Shown, firefox, folded, html, otlp, perf_script, pprof, speedscope, svg};
 use crate::profile::Detail;
 use crate::saved;
 
@@ -13,6 +13,7 @@ pub enum Format {
     Capture,
     Firefox,
     Folded,
+    Html,
     Otlp,
     PerfScript,
     Pprof,
@@ -22,6 +23,7 @@ pub enum Format {
 
 /// The first is the default.
 const EXTENSIONS: &[(&str, Format)] = &[
+    (".html", Format::Html),
     (".svg", Format::Svg),
     (".folded", Format::Folded),
     (".pb.gz", Format::Pprof),
@@ -39,6 +41,7 @@ impl Format {
             Self::Firefox => firefox::write(shown, to),
             Self::Otlp => otlp::write(shown, to),
             Self::Folded => folded::write(shown, to),
+            Self::Html => html::write(shown, to),
             Self::PerfScript => perf_script::write(shown.profile, to),
             Self::Pprof => pprof::write(shown, to),
             Self::Speedscope => speedscope::write(shown, to),
@@ -49,7 +52,7 @@ impl Format {
     pub fn detail(self) -> Detail {
         match self {
             Self::Folded | Self::Pprof | Self::Svg => Detail::Totals,
-            Self::Firefox | Self::Otlp | Self::Speedscope => Detail::Timeline,
+            Self::Firefox | Self::Html | Self::Otlp | Self::Speedscope => Detail::Timeline,
             Self::Capture | Self::PerfScript => Detail::EverySample,
         }
     }
@@ -57,7 +60,7 @@ impl Format {
     pub fn shows_diffs(self) -> bool {
         matches!(
             self,
-            Self::Folded | Self::Pprof | Self::Speedscope | Self::Svg
+            Self::Folded | Self::Html | Self::Pprof | Self::Speedscope | Self::Svg
         )
     }
 

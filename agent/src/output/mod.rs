@@ -5,6 +5,7 @@ mod file;
 mod firefox;
 mod folded;
 mod format;
+mod html;
 mod otlp;
 pub mod perf_script;
 mod pprof;
