@@ -27,6 +27,11 @@ export class Box {
    * @type {number[]}
    */
   amounts = [];
+  /**
+   * How much of that a task spent on no thread, so that all its frames were waiting.
+   * @type {number[]}
+   */
+  suspended = [];
   /** @type {Box[] | undefined} */
   children;
   now = 0;
@@ -80,7 +85,7 @@ export class Tree {
    * @param {Shape} shape
    */
   constructor(weights, shape) {
-    const { calls, total } = weights;
+    const { calls, total, totalSuspended } = weights;
     this.weights = weights;
     this.shape = shape;
     const id = shape.focus === null ? undefined : calls.functions.ids.get(shape.focus);
@@ -90,7 +95,9 @@ export class Tree {
       shape.focus === null
         ? weights.sides.map((side) => side.recording.root)
         : calls.nodesOf(id ?? -1).filter((node) => !(calls.traits[node] & IS_RECURSIVE));
-    for (const node of tops) if (total[node] > 0) this.#add(this.root, node, total[node]);
+    for (const node of tops) {
+      if (total[node] > 0) this.#add(this.root, node, total[node], totalSuspended[node] ?? 0);
+    }
     this.root.width = 1;
   }
 
@@ -103,7 +110,7 @@ export class Tree {
     const { calls } = this.weights;
     /** @type {Map<number, Box>} */
     const byKey = new Map();
-    this.#forEachBelow(box, (node, amount, edge) => {
+    this.#forEachBelow(box, (node, amount, suspended, edge) => {
       const frame = calls.nodes.frame[node];
       const isSpawn = (edge & SPAWNED) !== 0;
       const key = 2 * calls.keys[frame] + Number(isSpawn);
@@ -112,7 +119,7 @@ export class Tree {
         child = new Box(box, calls.frames[frame], calls.functionOf(node), isSpawn);
         byKey.set(key, child);
       }
-      this.#add(child, node, amount);
+      this.#add(child, node, amount, suspended);
     });
     const children = [...byKey.values()];
     const whole = this.#size(this.root);
@@ -149,24 +156,26 @@ export class Tree {
 
   /**
    * @param {Box} box
-   * @param {(node: number, amount: number, edgeFlags: number) => void} visit
+   * @param {(node: number, amount: number, suspended: number, edgeFlags: number) => void} visit
    */
   #forEachBelow(box, visit) {
-    const { calls, self, total } = this.weights;
+    const { calls, self, total, selfSuspended, totalSuspended } = this.weights;
     const { caller, flags } = calls.nodes;
     if (!this.shape.inverted) {
       for (const parent of box.nodes) {
         for (let node = calls.firstCallee[parent]; node; node = calls.nextSibling[node]) {
-          if (total[node] > 0) visit(node, total[node], flags[node]);
+          if (total[node] > 0) visit(node, total[node], totalSuspended[node] ?? 0, flags[node]);
         }
       }
     } else if (box.functionId < 0) {
       for (let node = 0; node < calls.count; node++) {
-        if (self[node] > 0 && !calls.isRoot(node)) visit(node, self[node], 0);
+        if (self[node] === 0 || calls.isRoot(node)) continue;
+        visit(node, self[node], selfSuspended[node] ?? 0, 0);
       }
     } else {
       box.nodes.forEach((node, index) => {
-        if (!calls.isRoot(caller[node])) visit(caller[node], box.amounts[index], flags[node]);
+        if (calls.isRoot(caller[node])) return;
+        visit(caller[node], box.amounts[index], box.suspended[index], flags[node]);
       });
     }
   }
@@ -175,14 +184,16 @@ export class Tree {
    * @param {Box} box
    * @param {number} node
    * @param {number} amount
+   * @param {number} suspended
    */
-  #add(box, node, amount) {
+  #add(box, node, amount, suspended) {
     const flags = this.weights.calls.nodes.flags[node];
     box.nodes.push(node);
     box.amounts.push(amount);
+    box.suspended.push(suspended);
     if (this.weights.isBefore(node)) box.before += amount;
     else box.now += amount;
-    if (flags & WAITING) box.waiting += amount;
+    box.waiting += flags & WAITING ? amount : suspended;
     if (flags & LIBRARY) box.library += amount;
   }
 

@@ -75,10 +75,19 @@ export class Weights {
     /** By node, as is `total`. No node is of both sides. */
     this.self = new Float64Array(calls.count);
     this.total = new Float64Array(calls.count);
+    /** The parts of them that tasks spent on no thread. Only waits need these. */
+    this.selfSuspended = new Float64Array(now.choice.mode === "cpu" ? 0 : calls.count);
+    this.totalSuspended = new Float64Array(this.selfSuspended.length);
     this.sides = before ? [now, before] : [now];
     for (const side of this.sides) {
       this.#addRows(side);
       this.#addUp(side);
+    }
+    const { selfSuspended, totalSuspended } = this;
+    const { caller } = calls.nodes;
+    for (let node = selfSuspended.length - 1; node >= 0; node--) {
+      totalSuspended[node] += selfSuspended[node];
+      if (caller[node] >= 0) totalSuspended[caller[node]] += totalSuspended[node];
     }
   }
 
@@ -102,13 +111,15 @@ export class Weights {
     const { traits } = this.calls;
     const isPhysical = side.choice.stacks === "physical";
     side.forEachRow((row, node, weight, inRange) => {
-      if (isPhysical && node === root && rows.activity[row] !== CPU) {
+      const isThreadless = rows.physical[row] === root && rows.activity[row] !== CPU;
+      if (isPhysical && isThreadless) {
         if (inRange) side.threadless += weight;
         return;
       }
       side.timeline[rows.slice[row] * ACTIVITIES.length + rows.activity[row]] += weight;
       if (!inRange) return;
       this.self[node] += weight;
+      if (isThreadless) this.selfSuspended[node] += weight;
       side.sum += weight;
       if (traits[node] & IS_TRUNCATED) side.truncated += weight;
       if (traits[rows.logical[row]] & LACKS_CONTEXT) side.contextLost += weight;
