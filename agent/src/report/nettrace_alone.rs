@@ -85,7 +85,7 @@ impl<'a> Alone<'a> {
         let (mut processes, mut periods, mut end) = (Vec::new(), Vec::new(), 0);
         for nettrace in nettraces {
             let (name, streams) = (&nettrace.name, nettrace.streams());
-            let samples = streams.iter().find_map(|stream| Samples::read(stream));
+            let samples = Samples::read(&streams);
             let (has_records, last) = survey(&streams);
             let has_waits = has_records || Streams::find(&streams).is_ok();
             let no_samples = format!(
@@ -104,6 +104,11 @@ impl<'a> Alone<'a> {
                 _ => ensure!(samples.is_some(), no_samples),
             }
             let samples = samples.filter(|_| mode != Mode::Wait);
+            if samples.as_ref().is_some_and(|it| it.are_told_by_name) {
+                console::warn(format_args!(
+                    "{name} does not say which threads were in managed code, as .NET 9 and early 10 fail to; names have decided, so a thread that slept in a native call of the app's can count as busy; update the runtime, or add a perf.data"
+                ));
+            }
             periods.extend(samples.as_ref().map(|it| it.period));
             processes.push((nettrace, samples.map(|it| it.managed).unwrap_or_default()));
             end = last.max(end);

@@ -4,6 +4,8 @@ mod sessions;
 #[path = "../../../dotnet/tests/support/mod.rs"]
 mod support;
 
+use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -108,16 +110,12 @@ fn judge_routes(recording: &Recording) -> (u64, u64) {
     (right, all)
 }
 
-/// Copies the stream `runs` without the middle third of its events, as a runtime does that has no room.
+/// Copies the stream `runs` without its events of the middle third of the samples, as a runtime does that has no room.
 fn drop_events(folder: &Path, pid: u32) {
     let bytes = std::fs::read(folder.join("runs")).unwrap();
-    let mut times = Vec::new();
-    let note = |item: Item<'_>| {
-        if let Item::Event(event) = item {
-            times.push(event.time);
-        }
-    };
-    Reader::default().push(&bytes, note).unwrap();
+    let perf = BufReader::new(File::open(folder.join("perf.data")).unwrap());
+    let samples = support::perf_data::samples(perf, None).unwrap();
+    let mut times = Vec::from_iter(samples.iter().map(|it| it.time));
     times.sort_unstable();
     let gap = times[times.len() / 3]..times[2 * times.len() / 3];
     let mut writer = Writer::new(pid);
@@ -187,8 +185,18 @@ fn with_task_events(more: impl IntoIterator<Item = Provider>) -> Tracing {
 
 #[test]
 fn the_runtimes_own_samples_stand_under_their_route() {
+    assert_own_samples(8);
+}
+
+/// .NET 9 marks no sample as being in managed code.
+#[test]
+fn so_they_do_where_names_must_tell_which_threads_ran() {
+    assert!(assert_own_samples(9).stderr.contains("names have decided"));
+}
+
+fn assert_own_samples(major: u32) -> Recording {
     let _turn = turn();
-    let [shop, load] = start_shop(setting("AWAITSCOPE_TEST_DOTNET").unwrap_or(8), "300000");
+    let [shop, load] = start_shop(major, "300000");
     let folder = tempfile::tempdir().unwrap();
     let sampler = Provider::new(sample_profiler::PROVIDER, 0, 4);
     let sessions = [("trace", with_task_events([sampler]))];
@@ -207,6 +215,9 @@ fn the_runtimes_own_samples_stand_under_their_route() {
     // Its main thread sleeps in a read.
     assert_eq!(recording.count(|it| it.has("Program.Main")), 0);
     assert!((1..=1000).contains(&recording.stat("frequency")));
+    let sleeps = |it: &Stack| it.has("System.Threading.LowLevelLifoSemaphore.WaitForSignal");
+    assert!(is_rare(recording.count(sleeps), all));
+    recording
 }
 
 #[test]
