@@ -24,6 +24,11 @@ const USUAL_PERIOD: u64 = 1_000_000;
 const VERSIONS_THAT_MAY_NOT_TELL: RangeInclusive<u32> = 9..=10;
 /// Parts of the names of the methods in `System.Threading` that sleep in the runtime.
 const WAITS: [&str; 6] = ["Wait", "Sleep", "Join", "Enter", "Yield", "Acquire"];
+/// The runtime's own threads. The JIT inlines the calls in which they sleep.
+const LOOPS: [&str; 2] = [
+    "System.Threading.PortableThreadPool",
+    "System.Net.Sockets.SocketAsyncEngine",
+];
 
 /// Those of one process.
 #[derive(Debug)]
@@ -140,6 +145,6 @@ fn leaves_managed_code(leaf: &Code) -> bool {
     };
     leaf.origin == Origin::Stub
         || leaf.type_name.starts_with("Interop")
-        || leaf.type_name == "System.Net.Sockets.SocketAsyncEngine"
+        || LOOPS.iter().any(|it| leaf.type_name.starts_with(it))
         || leaf.type_name.starts_with("System.Threading.") && waits()
 }

@@ -61,7 +61,7 @@ pub fn read(
     search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
     if !perf.has_user_stacks {
         console::warn(format_args!(
-            "{name} has no frame-pointer stacks, so samples have no callers; record with -g"
+            "{name} has no call graphs, so samples have no callers; record with -g"
         ));
     }
     if mode.has_waits() && !perf.has_switches {

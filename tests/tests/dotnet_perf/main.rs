@@ -215,7 +215,10 @@ fn assert_own_samples(major: u32) -> Recording {
     // Its main thread sleeps in a read.
     assert_eq!(recording.count(|it| it.has("Program.Main")), 0);
     assert!((1..=1000).contains(&recording.stat("frequency")));
-    let sleeps = |it: &Stack| it.has("System.Threading.LowLevelLifoSemaphore.WaitForSignal");
+    let sleeps = |it: &Stack| {
+        let leaf = it.frames.last().unwrap();
+        leaf.ends_with("WaitForSignal") || leaf.ends_with("WorkerThreadStart")
+    };
     assert!(is_rare(recording.count(sleeps), all));
     recording
 }
