@@ -127,6 +127,8 @@ mod tests {
             ("<F as core::ops::function::FnOnce>::call_once", Library),
             ("tokio::sync::mutex::Mutex::lock", Library),
             ("epoll_wait", Library),
+            ("<i32>::overflowing_add", Library),
+            ("<[T]>::iter", Library),
             ("awaitscope_resume", SdkCall),
             ("awaitscope::v1::promise::spawned", SdkCall),
             ("awaitscope::v1::handle::run", Sdk),
