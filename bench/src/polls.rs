@@ -10,10 +10,15 @@ use crate::runs::Runs;
 const ROUNDS: usize = 15;
 
 pub fn measure() {
-    let mut app = Running::spawn(&mut Command::new(program("polls")));
+    on_runtime("default", "the runtime of #[tokio::main]");
+    on_runtime("smallest", "one thread without I/O or timers");
+}
+
+fn on_runtime(runtime: &str, title: &str) {
+    let mut app = Running::spawn(Command::new(program("polls")).arg(runtime));
     assert_eq!(app.read_line(), "ready");
     println!(
-        "100 tasks that yield on one thread; median and range of {ROUNDS} runs, each between two bare ones\n"
+        "100 tasks that yield on {title}; median and range of {ROUNDS} runs, each between two bare ones\n"
     );
     println!("| task | agent | bare poll, ns | added, % |");
     println!("|---|---|---|---|");

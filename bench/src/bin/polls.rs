@@ -1,7 +1,8 @@
-//! Tasks that do nothing but yield. Each line of input names a variant, which then runs on one
-//! thread; the answer is that thread's CPU time for a poll, in nanoseconds.
+//! Tasks that do nothing but yield, on the runtime that the argument names. Each line of input names
+//! a variant, which then runs; the answer is the CPU time for a poll, in nanoseconds.
 
 use awaitscope_sdk::frame;
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, yield_now};
 
 const TASKS: u32 = 100;
@@ -45,26 +46,25 @@ fn spawn(variant: &str, task: u32) -> JoinHandle<()> {
     }
 }
 
-fn thread_nanoseconds() -> f64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+fn cpu_nanoseconds() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
 }
 
 fn main() {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap();
+    let runtime = match std::env::args().nth(1).as_deref() {
+        Some("default") => Runtime::new(),
+        _ => Builder::new_current_thread().build(),
+    };
+    let runtime = runtime.unwrap();
     println!("ready");
     for variant in std::io::stdin().lines().map(Result::unwrap) {
-        let start = thread_nanoseconds();
+        let start = cpu_nanoseconds();
         runtime.block_on(async {
             for task in Vec::from_iter((0..TASKS).map(|task| spawn(&variant, task))) {
                 task.await.unwrap();
             }
         });
-        println!(
-            "{}",
-            (thread_nanoseconds() - start) / f64::from(TASKS * POLLS)
-        );
+        println!("{}", (cpu_nanoseconds() - start) / f64::from(TASKS * POLLS));
     }
 }

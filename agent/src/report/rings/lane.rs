@@ -134,6 +134,6 @@ mod tests {
         let wrap = Record::Wrapped { times: 1 };
         let records = [Record::Reset, at(10), RESUME, wrap, at(30), SUSPEND];
         assert_eq!(known(&records, true), [35, 45]);
-        assert_eq!(known(&[Record::Reset, RESUME], true), []);
+        assert!(known(&[Record::Reset, RESUME], true).is_empty());
     }
 }
