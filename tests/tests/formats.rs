@@ -186,9 +186,7 @@ fn opentelemetry_reads_the_same_stacks_as_the_folded_file_has() {
                 .args(["-c", OTLP_READER])
                 .arg(file),
         );
-        let stacks = read
-            .strip_prefix(&format!("{units}\n{NAME}\n"))
-            .expect(&read);
+        let stacks = read.strip_prefix(&format!("{units}\n{NAME}\n")).unwrap();
         let stacks = Stack::parse_all(stacks);
         assert!(!folded.stacks.is_empty());
         for wanted in &folded.stacks {

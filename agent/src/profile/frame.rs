@@ -91,6 +91,6 @@ impl Thread {
     }
 }
 
-/// An index into [`Profile::threads`](super::Profile::threads).
+/// For [`Profile::thread`](super::Profile::thread).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub u32);

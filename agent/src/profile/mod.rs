@@ -195,10 +195,6 @@ impl Profile {
         &self.threads[id.0 as usize]
     }
 
-    pub fn threads(&self) -> impl ExactSizeIterator<Item = &Thread> {
-        self.threads.iter()
-    }
-
     /// Adds a sample that has the time of its recording's clock.
     pub fn add(&mut self, mut sample: Sample<&Thread>) {
         if let (Activity::Cpu, Some((period, rest))) = (sample.activity, &mut self.other_period) {

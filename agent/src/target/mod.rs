@@ -75,7 +75,9 @@ pub fn wait_readable(file: BorrowedFd<'_>, most: Duration) -> bool {
 }
 
 pub fn name(pid: Pid) -> String {
-    status_field(pid, "Name").unwrap_or_default()
+    // `status` has it too, but with escapes.
+    let name = Proc(pid.0).read("comm").unwrap_or_default();
+    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into()
 }
 
 /// Whether it is gone, or has let go of its memory on its way out.
