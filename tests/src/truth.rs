@@ -148,18 +148,35 @@ impl Truth {
 
     /// Classes each stack of a recording, made with or without `--lines`.
     pub fn judge(&self, recording: &Recording) -> Verdict {
+        self.judge_stacks(recording.stacks.iter())
+    }
+
+    /// The same without the stalls: stacks of threads that were preempted, or blocked in a runtime.
+    /// A workload's clock takes one in only if it lies right beside an await.
+    pub fn judge_without_stalls(&self, recording: &Recording) -> Verdict {
+        let is_suspended = |stack: &&Stack| !stack.has("[runnable]") && !stack.has("[blocked]");
+        let suspended = recording.stacks.iter().filter(is_suspended);
+        let mut awaiting = BTreeSet::from_iter(suspended.filter_map(innermost));
+        awaiting.extend(self.by_leaf.keys().map(String::as_str));
+        let is_woken = |stack: &Stack| {
+            stack.has("[runnable]") && innermost(stack).is_some_and(|it| awaiting.contains(it))
+        };
+        self.judge_stacks((recording.stacks.iter()).filter(|it| is_suspended(it) || is_woken(it)))
+    }
+
+    fn judge_stacks<'a>(&self, stacks: impl Iterator<Item = &'a Stack>) -> Verdict {
         let mut verdict = Verdict::default();
         for statement in self.by_leaf.values() {
             verdict.tally_of(statement).stated += statement.waited.unwrap_or(0);
         }
-        for stack in &recording.stacks {
+        for stack in stacks {
             self.class(stack, &mut verdict);
         }
         verdict
     }
 
     fn class(&self, stack: &Stack, verdict: &mut Verdict) {
-        let names = (stack.frames.iter()).map(|it| it.rsplit_once(" (").map_or(&**it, |it| it.0));
+        let names = stack.frames.iter().map(|frame| name(frame));
         let own: Vec<_> = names.filter(|name| self.known.contains(*name)).collect();
         let Some(innermost) = own.last() else { return };
         // Such a stack is the physical one, and claims nothing about callers.
@@ -184,6 +201,16 @@ impl Truth {
             verdict.incomplete.push(stack.clone());
         }
     }
+}
+
+fn name(frame: &str) -> &str {
+    frame.rsplit_once(" (").map_or(frame, |it| it.0)
+}
+
+/// The last function of a stack.
+fn innermost(stack: &Stack) -> Option<&str> {
+    let frame = stack.frames.iter().rfind(|it| !it.starts_with('['))?;
+    Some(name(frame))
 }
 
 impl Statement {

@@ -1,13 +1,12 @@
 //! Holds the stacks and waits of .NET 8 to 10 against what `dotnet-apps/truth` states, and prints the tables
 //! of `docs/accuracy.md`.
 
-use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
 use std::sync::{Mutex, PoisonError};
 
 use awaitscope_dotnet_sdk::{Running, Runtime, Sdk};
+use awaitscope_tests::Record;
 use awaitscope_tests::truth::{Tallies, Truth, Verdict, sum, table};
-use awaitscope_tests::{Record, Stack};
 use rustix::process::setpriority_process;
 
 /// Starts the name of a scene that provokes a known limit.
@@ -28,7 +27,6 @@ struct Mode {
 struct Outcome {
     runtime: String,
     verdict: Verdict,
-    /// The app's clock takes in a thread's stall only if that lies right beside an await.
     with_stalls: Verdict,
 }
 
@@ -64,41 +62,31 @@ fn judge(runtime: &Runtime, mode: &Mode) -> Outcome {
     let mut app = Running::spawn(command.args(mode.arguments));
     assert_eq!(app.read_line(), "ready");
 
+    if mode.question == "waits" {
+        // The first events make the runtime compile code, which the app would take for waiting.
+        let recorder = Record::new()
+            .args(mode.options)
+            .quiet()
+            .pid(app.id())
+            .start();
+        ask(&mut app, "warm");
+        recorder.interrupt();
+    }
     let recorder = Record::new().args(mode.options).pid(app.id()).start();
     let rounds = mode.rounds * setting("AWAITSCOPE_TEST_TIMES").unwrap_or(1);
     // The first round shows the agent all types. What it loses until it knows them counts too.
     ask(&mut app, "1");
     recorder.wait_until_idle();
     ask(&mut app, &(rounds - 1).to_string());
-    let mut recording = recorder.interrupt();
+    let recording = recorder.interrupt();
     assert!(recording.status.success() && !recording.stderr.contains("warning"));
     let statements = ask(&mut app, mode.question);
     let truth = Truth::parse(&statements);
-    let with_stalls = truth.judge(&recording);
-    keep_suspensions(&mut recording.stacks, &statements);
     Outcome {
         runtime: runtime.to_string(),
-        verdict: truth.judge(&recording),
-        with_stalls,
+        verdict: truth.judge_without_stalls(&recording),
+        with_stalls: truth.judge(&recording),
     }
-}
-
-/// Drops the stalls: stacks of threads that were preempted, or blocked in the runtime.
-fn keep_suspensions(stacks: &mut Vec<Stack>, statements: &str) {
-    let has_marker = |stack: &Stack| stack.has("[runnable]") || stack.has("[blocked]");
-    let innermost = |stack: &Stack| {
-        stack
-            .frames
-            .iter()
-            .rfind(|it| !it.starts_with('['))
-            .cloned()
-    };
-    let others = stacks.iter().filter(|stack| !has_marker(stack));
-    let awaiting = HashSet::<String>::from_iter(others.filter_map(innermost));
-    let awaits =
-        |name: String| awaiting.contains(&name) || statements.contains(&format!("{name}\t"));
-    stacks
-        .retain(|it| !has_marker(it) || it.has("[runnable]") && innermost(it).is_some_and(awaits));
 }
 
 fn rows(tallies: &Tallies, wanted: impl Fn(&str) -> bool) -> Tallies {
@@ -145,10 +133,10 @@ fn samples_stand_under_their_true_callers() {
 #[test]
 fn waits_stand_under_their_true_callers_for_their_true_time() {
     let mode = Mode {
-        arguments: &["--work", "1", "--pause", "100", "--graphs-without-contexts"],
+        arguments: &["--work", "1", "--pause", "300", "--graphs-without-contexts"],
         options: &["--mode", "wait"],
         question: "waits",
-        rounds: 3,
+        rounds: 2,
         holes: &["pooled method or iterator on a context"],
     };
     for outcome in judge_all(&mode, |verdict| &verdict.waits) {
@@ -157,7 +145,7 @@ fn waits_stand_under_their_true_callers_for_their_true_time() {
             verdict,
             with_stalls,
         } = outcome;
-        for stack in verdict.incomplete.iter().filter(|it| it.count > 20_000) {
+        for stack in verdict.incomplete.iter().filter(|it| it.count > 50_000) {
             println!("{runtime}: {} {}", stack.frames.join(";"), stack.count);
         }
         let tallies = rows(&verdict.waits, |row| !mode.is_hole(row));

@@ -71,7 +71,7 @@ fn waits_count_once_under_their_callers_on_every_runtime() {
         let lost = recording.stats["waits_lost_by"].as_object().unwrap();
         assert!(lost.keys().all(|it| it == "switch_not_walked"), "{lost:?}");
 
-        let verdict = truth.judge(&recording);
+        let verdict = truth.judge_without_stalls(&recording);
         println!("{}", table(&[(&runtime.to_string(), &verdict.waits)]));
         verdict.assert_none_wrong();
         for (leaf, tally) in &verdict.waits {
@@ -195,7 +195,7 @@ fn dropped_events_are_counted_and_give_no_wrong_parent() {
         };
         assert!(under(route) > 0 && under(other) == 0);
     }
-    let verdict = truth.judge(&recording);
+    let verdict = truth.judge_without_stalls(&recording);
     verdict.assert_none_wrong();
     let chain = &verdict.waits["ChainLeaf"];
     assert_near("after the loss", chain.right as f64, chain.stated as f64);

@@ -26,9 +26,7 @@ static class Program
         if (arguments.Count > 0)
             scenes.RemoveAll(scene => !arguments.Contains(scene.GetType().Name));
 
-        Play(scenes, 2);
-        Statements.ForgetWaits();
-        Scene.PauseMilliseconds = pause;
+        WarmUp(scenes, pause);
         Console.WriteLine("ready");
         while (Console.ReadLine() is { } command)
         {
@@ -36,10 +34,20 @@ static class Program
                 Console.WriteLine(string.Join('\n', Statements.OfStacks()));
             else if (command == "waits")
                 Console.WriteLine(string.Join('\n', Statements.OfWaits()));
+            else if (command == "warm")
+                WarmUp(scenes, pause);
             else
                 Play(scenes, int.Parse(command));
             Console.WriteLine("done");
         }
+    }
+
+    static void WarmUp(List<Scene> scenes, int laterPause)
+    {
+        Scene.PauseMilliseconds = 1;
+        Play(scenes, 2);
+        Statements.ForgetWaits();
+        Scene.PauseMilliseconds = laterPause;
     }
 
     // Nobody awaits the scenes, so each has a timeline of its own.
