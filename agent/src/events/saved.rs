@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use awaitscope_protocol::{TRAMPOLINES, TrampolineTable};
-use rustc_hash::FxHashMap;
 
 use super::format::{self, Program, RingStart, Tick};
 use crate::console;
 use crate::saved::container::{Blocks, Kind};
 use crate::stats::RingLosses;
 
-/// Of programs, of rings, of streams and of threads, each.
-const MOST_ENTRIES: usize = 1 << 18;
+/// Of programs, of rings and of streams, each.
+const MOST_ENTRIES: usize = 1 << 15;
+const MOST_THREADS: usize = 1 << 20;
 const MOST_STREAM_BYTES: usize = 4 << 30;
 
 pub struct SavedEvents<'a> {
@@ -28,7 +28,7 @@ pub struct SavedEvents<'a> {
     /// The nettraces, by program and number.
     pub streams: BTreeMap<(u32, u32), Vec<u8>>,
     /// By program and by the id that perf sees: a thread's own.
-    pub threads: FxHashMap<(u32, u32), u32>,
+    pub threads: BTreeMap<(u32, u32), u32>,
     pub losses: RingLosses,
     stream_bytes: usize,
 }
@@ -43,7 +43,7 @@ impl<'a> SavedEvents<'a> {
             programs: BTreeMap::new(),
             rings: BTreeMap::new(),
             streams: BTreeMap::new(),
-            threads: FxHashMap::default(),
+            threads: BTreeMap::new(),
             losses: RingLosses::default(),
             stream_bytes: 0,
         };
@@ -90,7 +90,7 @@ impl<'a> SavedEvents<'a> {
         let threads = tick
             .threads
             .iter()
-            .take(MOST_ENTRIES.saturating_sub(self.threads.len()));
+            .take(MOST_THREADS.saturating_sub(self.threads.len()));
         (self.threads).extend(threads.map(|it| ((it.program, it.seen), it.own)));
         for part in tick.streams {
             self.stream_bytes += part.bytes.len();

@@ -72,7 +72,8 @@ fn samples_during_a_drop_admit_their_loss_and_those_after_it_are_joined() {
 
 #[test]
 fn nested_chains_have_their_callers_and_one_resumed_behind_the_sdks_back_has_none() {
-    let (recording, _) = record(&["mix"], |pid, _| wait_for_cpu_time(pid, 1.0));
+    let (recording, _) = record(&["mix"], |pid, _| wait_for_cpu_time(pid, 1.5));
+    // Most of that goes to threads that end before their first sample.
     for (callers, leaf) in [
         ("generations child helper grandchild", "in_grandchild"),
         ("nesting inner inner_callee", "in_inner"),
@@ -82,8 +83,8 @@ fn nested_chains_have_their_callers_and_one_resumed_behind_the_sdks_back_has_non
     ] {
         let path = format!("start mix {callers} {leaf}");
         let is_true = |stack: &Stack| stack.within("scene::").join(" ") == path;
-        (recording.score(&format!("scene::{leaf}"), is_true)).assert_good(leaf, 10);
+        (recording.score(&format!("scene::{leaf}"), is_true)).assert_good(leaf, 5);
     }
     let stray = recording.score("scene::in_stray", |_| false);
-    assert!(stray.unknown >= 10 && stray.wrong.is_empty(), "{stray:?}");
+    assert!(stray.unknown >= 5 && stray.wrong.is_empty(), "{stray:?}");
 }

@@ -57,8 +57,13 @@ impl Saver {
     }
 
     /// Ends it as Ctrl-C does. Returns what it has said.
-    pub fn interrupt(mut self) -> String {
+    pub fn interrupt(self) -> String {
         self.signal(Signal::INT);
+        self.finish()
+    }
+
+    /// Waits for its end.
+    pub fn finish(mut self) -> String {
         self.messages.read_to_string(&mut self.said).unwrap();
         assert!(self.child.wait().unwrap().success(), "{}", self.said);
         println!("{}", self.said);

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use awaitscope_tests::{
-    Record, Recording, Stack, Target, agent, child_of, program, wait_for_cpu_time, workspace,
+    Record, Recording, Stack, Target, agent, child_of, eventually, program, wait_for_cpu_time,
+    workspace,
 };
 
-use crate::harness::{
-    EVENTS, FRAME_POINTERS, Files, PERIOD, Saver, assert_refused, plugin, said, turn,
-};
+use crate::harness::{EVENTS, FRAME_POINTERS, Files, PERIOD, Saver, assert_refused, plugin, turn};
 
 const ROUTES: [(&str, &str); 2] = [("checkout", "hash_cart"), ("search", "hash_query")];
 
@@ -147,11 +146,12 @@ fn the_scripts_need_no_frame_pointers() {
     );
     let saver = Saver::start(&mut installed_perf(&files, &words));
     let size = || fs::metadata(files.path("shop.data")).map_or(0, |file| file.len());
-    awaitscope_tests::eventually("samples", || (size() > 1 << 20).then_some(()));
+    eventually("samples", || (size() > 1 << 20).then_some(()));
     wait_for_cpu_time(shop.id(), 1.0);
-    saver.interrupt();
     assert!(shop.is_running());
+    // perf ends with its target, and the events with perf.
     drop((load, shop));
+    saver.finish();
 
     let recording = files.collapsed(run(
         "script report awaitscope -i shop.data --stats stats.json",
@@ -181,7 +181,7 @@ fn a_commands_descendants_are_found() {
     drop(load);
     let shop = rustix::process::Pid::from_raw(shop as i32).unwrap();
     rustix::process::kill_process(shop, rustix::process::Signal::KILL).unwrap();
-    awaitscope_tests::eventually("the end", || (!recorder.is_running()).then_some(()));
+    eventually("the end", || (!recorder.is_running()).then_some(()));
 
     let words = "script report awaitscope --stats stats.json";
     let recording = files.collapsed(installed_perf(&files, words).output().unwrap());
@@ -253,16 +253,29 @@ fn a_container_with_ids_and_a_clock_of_its_own_is_joined() {
     let (outer, _load) = serve(unshare.arg(shop_with_frame_pointers()));
     let files = Files::record(child_of(outer.id()), FRAME_POINTERS, 1.0);
     drop(outer);
-    let recording = files.through_plugin();
-    assert_routes(&recording, 100);
+    assert_routes(&files.through_plugin(), 100);
+}
 
-    // What a killed recorder leaves: the first part is joined, and the rest admits its loss.
-    let events = fs::read(files.path(EVENTS)).unwrap();
-    fs::write(files.path(EVENTS), &events[..events.len() - 30]).unwrap();
-    let output = files.script(&format!("--dlarg {EVENTS} --dlarg --stats=stats.json"));
-    assert!(said(&output).contains("has no end"), "{}", said(&output));
-    let cut = files.collapsed(output);
-    assert!((1..=recording.stat("joined")).contains(&cut.stat("joined")));
-    let both = |it: &Recording| it.stat("joined") + it.stat("context_lost");
-    assert!(both(&cut) * 100 >= both(&recording) * 95);
+#[test]
+fn the_events_of_a_killed_recorder_serve_up_to_its_end() {
+    let _turn = turn();
+    let (shop, _load) = serve(&mut Command::new(shop_with_frame_pointers()));
+    let (files, pid) = (Files::new(), shop.id());
+    let saver = files.save_events(pid);
+    let size = || fs::metadata(files.path(EVENTS)).unwrap().len();
+    files.sample(pid, FRAME_POINTERS, || {
+        wait_for_cpu_time(pid, 0.2);
+        let before = size();
+        eventually("a block", || (size() > before).then_some(()));
+        drop(saver);
+        wait_for_cpu_time(pid, 0.2);
+    });
+    drop(shop);
+    let recording = files.through_plugin();
+    assert!(recording.stderr.contains("has no end"));
+    let score = recording.score("shop::hash_cart", |stack| !stack.has("shop::search"));
+    assert!(
+        score.right > 30 && score.unknown > 30 && score.wrong.is_empty(),
+        "{score:?}"
+    );
 }

@@ -79,7 +79,7 @@ impl<'a> Rings<'a> {
                     if let Some(same) = nettraces.iter_mut().find(|it| it.process == new.process) {
                         return same.merge(new);
                     }
-                    let threads = events.threads.iter().filter(|(key, _)| key.0 == number);
+                    let threads = events.threads.range((number, 0)..=(number, u32::MAX));
                     new.threads = threads.map(|(key, &own)| (key.1, own)).collect();
                     new.clock = ClockOffset(program.clock_offset);
                     nettraces.push(new);

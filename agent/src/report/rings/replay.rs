@@ -14,6 +14,8 @@ use crate::events::format::Tick;
 /// Of all rings together: 256 MiB.
 const MOST_CHAIN_WORDS: usize = 32 << 20;
 const MOST_LANES: usize = 1 << 18;
+/// Each exec brings new ones, and each sample looks at all.
+const MOST_RINGS_OF_A_PID: usize = 64;
 /// A lane holds 16 MiB at most, and only its last tick can lie ahead of the samples.
 const MOST_UNPLAYED_BYTES: usize = 32 << 20;
 
@@ -49,7 +51,11 @@ impl<'a> Replay<'a> {
             let Some(program) = events.programs.get(program) else {
                 continue;
             };
-            by_pid.entry(program.pid).or_default().push(number);
+            let of_process: &mut Vec<_> = by_pid.entry(program.pid).or_default();
+            if of_process.len() == MOST_RINGS_OF_A_PID {
+                continue;
+            }
+            of_process.push(number);
             let ring = Ring {
                 program: program.number,
                 clock: ClockOffset(program.clock_offset),
@@ -183,5 +189,102 @@ impl Ring {
     fn state(&self, thread: u32, time: u64, is_covered: bool) -> Option<&ThreadState> {
         let lane = self.lanes.get(self.lane_of.get(&thread)?)?;
         (lane.state(time, is_covered)).filter(|_| lane.owner == Some(thread))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use awaitscope_protocol::{Callstack, ChainId, Keywords, Record, Resume};
+    use awaitscope_stitch::Step;
+    use prost::Message;
+
+    use super::*;
+    use crate::events::format::{Chain, LaneNews, Program, RingStart};
+    use crate::saved::container::{Kind, write_all};
+
+    const THREAD: (u32, u32) = (7, 8);
+    const SAMPLE: Physical<'_> = Physical {
+        frames: &[1, 0x1000, 2],
+        whole: true,
+        guessed: false,
+    };
+
+    /// The thread polls a task from 10 on, and is last looked at at 30.
+    fn block() -> Vec<u8> {
+        let (thread, keywords) = (THREAD.1, Keywords::TIME);
+        let resume = Record::ResumeCallstack(Resume {
+            depth: 0,
+            origin: ChainId(u32::MAX),
+            slot: 0,
+            cut: false,
+            callstack: Callstack::EMPTY,
+        });
+        let (mut records, time) = (Vec::new(), Record::Time { nanoseconds: 10 });
+        for record in [
+            Record::Reset,
+            Record::Metadata { thread, keywords },
+            time,
+            resume,
+        ] {
+            record.encode(&mut records);
+        }
+        let first = Tick {
+            time: 20,
+            programs: vec![Program {
+                pid: THREAD.0,
+                ..Program::default()
+            }],
+            rings: vec![RingStart {
+                trampolines: (0x1000..0x1040).collect(),
+                ..RingStart::default()
+            }],
+            chains: vec![Chain {
+                id: u32::MAX,
+                addresses: vec![9],
+                ..Chain::default()
+            }],
+            lanes: vec![LaneNews {
+                records,
+                is_synced: true,
+                ..LaneNews::default()
+            }],
+            ..Tick::default()
+        };
+        let last = Tick {
+            time: 30,
+            ..Tick::default()
+        };
+        [first, last]
+            .map(|it| it.encode_length_delimited_to_vec())
+            .concat()
+    }
+
+    fn joined(block: Vec<u8>) -> Option<[Option<LogicalStack>; 3]> {
+        let mut file = Vec::new();
+        write_all(Kind::Events, [block], &mut file).unwrap();
+        let mut replay = Replay::new(&SavedEvents::open(String::new(), &file).ok()?);
+        Some([5, 25, 35].map(|time| replay.join(THREAD, time, SAMPLE)))
+    }
+
+    #[test]
+    fn a_thread_is_known_from_its_first_record_to_the_last_tick() {
+        let [before, during, after] = joined(block()).unwrap().map(Option::unwrap);
+        assert_eq!(during.steps, [Step::Call(9), Step::Spawn, Step::Call(1)]);
+        assert_eq!(
+            [before.context, after.context],
+            [Context::Lost(Loss::NoRecords); 2]
+        );
+    }
+
+    #[test]
+    fn whatever_the_file_says_a_sample_keeps_its_leaf() {
+        for (at, byte) in (0..block().len()).flat_map(|at| [0, 0x7f, 0xff].map(|it| (at, it))) {
+            let mut block = block();
+            block[at] = byte;
+            for stack in joined(block).into_iter().flatten().flatten() {
+                let is_whole = stack.steps.last() == Some(&Step::Call(1));
+                assert!(is_whole, "{at}, {byte}: {stack:?}");
+            }
+        }
     }
 }
