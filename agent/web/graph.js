@@ -4,8 +4,8 @@
 /** @import { Found } from "./search.js" */
 /** @import { Box, Tree } from "./tree.js" */
 import { blank, byId, isChord, part } from "./dom.js";
-import { lookOf, writeLabel } from "./labels.js";
-import { ROW, layOut } from "./layout.js";
+import { lookOf, writeCount, writeLabel } from "./labels.js";
+import { ROW, THIN_ROW, layOut } from "./layout.js";
 import { Painter } from "./paint.js";
 
 /**
@@ -115,7 +115,7 @@ export class Graph {
    * @param {Placed} placed
    * @param {number} y
    */
-  #paint(painter, { box, x, width: outer, height: step }, y) {
+  #paint(painter, { box, x, width: outer, height: step, thinAbove }, y) {
     const { pen } = painter;
     const [width, height] = [Math.max(1, outer - 1), step - GAP];
     if (!box || !this.#tree) {
@@ -126,7 +126,9 @@ export class Graph {
     const look = lookOf(this.#tree, box);
     look.isMatch = this.#found?.functions[box.functionId] === 1;
     look.isFaded = this.#found ? !look.isMatch : box.depth < (this.zoomed?.depth ?? 0);
-    if (step < ROW) return painter.sliver(look, box === this.#hovered, x, y, width, height);
+    if (step < ROW) return painter.sliver(look, box === this.#hovered, x, y, width, step - 1);
+    if (thinAbove > 0)
+      writeCount(painter, thinAbove, { x, width, y, height: thinAbove * THIN_ROW });
     painter.box(look, x, y, width, height);
     writeLabel(painter, this.#tree, box, look, { x, width, middle: y + height / 2 + 0.5 });
 

@@ -3,7 +3,7 @@
 /** @import { Frame } from "./data.js" */
 /** @import { Look, Painter } from "./paint.js" */
 /** @import { Box, Tree } from "./tree.js" */
-import { baseName, nameParts, percent, place, signed } from "./format.js";
+import { baseName, counted, nameParts, percent, place, signed } from "./format.js";
 import { ARROW_WIDTH, familyOf, shadeOf } from "./paint.js";
 
 const NARROWEST_LABEL = 22;
@@ -96,4 +96,25 @@ export function writeLabel(painter, { weights }, box, look, { x, middle, width }
   pen.textAlign = "right";
   pen.fillStyle = softInk;
   pen.fillText(figure, right, middle);
+}
+
+/**
+ * Says what the thin lines above `y` are, if there is room on them.
+ * @param {Painter} painter
+ * @param {number} count
+ * @param {{x: number, y: number, width: number, height: number}} area
+ */
+export function writeCount(painter, count, { x, y, width, height }) {
+  const { pen } = painter;
+  const text = counted(count, "library frame");
+  pen.font = `11px ${painter.font}`;
+  const needed = pen.measureText(text).width + 14;
+  if (height < 18 || width < needed + 12) return;
+  const middle = Math.round(y - height / 2);
+  pen.fillStyle = painter.page;
+  pen.fillRect(x + (width - needed) / 2, middle - 8, needed, 15);
+  pen.fillStyle = painter.softInk;
+  pen.textAlign = "center";
+  pen.textBaseline = "middle";
+  pen.fillText(text, x + width / 2, middle);
 }

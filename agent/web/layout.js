@@ -9,12 +9,13 @@
  * @property {number} y
  * @property {number} width
  * @property {number} height With the gap below it.
+ * @property {number} thinAbove How many thin boxes lead down to it.
  *
  * @typedef {{left: number, width: number}} Span As fractions of the whole graph.
  */
 
 export const ROW = 22;
-const THIN_ROW = 4;
+export const THIN_ROW = 3;
 const NARROWEST_BOX = 2;
 /** A callee with this much of its caller's time adds nothing to the shape. */
 const NEARLY_ALL = 0.75;
@@ -63,10 +64,10 @@ export function layOut(tree, span, across, mayBeThin) {
     const x = Math.max(0, (left - span.left) * scale);
     const width = Math.min(across, (right - span.left) * scale) - x;
     const isThin = box && insideRuns.has(box) && mayBeThin?.(box);
-    return { box, x, y, width, height: isThin ? THIN_ROW : ROW };
+    return { box, x, y, width, height: isThin ? THIN_ROW : ROW, thinAbove: 0 };
   };
   /** @param {Placed} placed */
-  const below = ({ box, y, height }) => {
+  const below = ({ box, y, height, thinAbove }) => {
     if (!box) return [];
     if (mayBeThin && !insideRuns.has(box)) {
       for (const inside of insideOfRun(tree, box)) insideRuns.add(inside);
@@ -81,6 +82,7 @@ export function layOut(tree, span, across, mayBeThin) {
       );
       if (isCrumbs) break;
     }
+    if (height === THIN_ROW) found[0].thinAbove = thinAbove + 1;
     return found.filter(({ width }) => width >= 1);
   };
   const rows = [];

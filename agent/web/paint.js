@@ -61,6 +61,8 @@ export class Painter {
     this.pen = pen;
     this.isDark = isDark();
     this.ink = styled("ink");
+    this.softInk = styled("soft-ink");
+    this.page = styled("page");
     this.faint = styled("line");
     this.font = styled("font");
   }

@@ -6,7 +6,7 @@ use awaitscope_tests::{Record, Target, fixture, workspace};
 
 use crate::runs::Runs;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const FEWEST_STACKS: usize = 100_000;
 /// What `opening.js` calls it, its name, and its file.
 const VIEWERS: [(&str, &str, &str); 3] = [

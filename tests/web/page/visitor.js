@@ -37,6 +37,7 @@ function watchCanvas() {
     clip: () => box.traits.push("hatched"),
     setLineDash: (_, dashes) => dashes.length > 0 && box.traits.push("dashed"),
     fillText: (pen, text) => {
+      if (pen.textAlign === "center") return undefined;
       if (pen.textAlign === "right") return (box.figure = text);
       if (pen.font.includes("italic")) box.traits.push("italic");
       return drawn.push(Object.assign(box, { name: text }));

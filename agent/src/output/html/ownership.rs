@@ -16,6 +16,7 @@ const DEPENDENCY_FOLDERS: [&str; 7] = [
 ];
 const TOOLCHAINS: [&str; 4] = ["/rustc/", "/rust/deps/", "/usr/lib/", "node:"];
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/lib", "/lib"];
+const SDK_CRATES: [&str; 2] = ["awaitscope_sdk::", "awaitscope_protocol::"];
 const FRAMEWORKS: [&str; 5] = ["System.", "Microsoft.", "java.", "jdk.", "sun."];
 
 /// The names of the functions that have a line of the app's. Their other lines may be a library's macros.
@@ -31,6 +32,7 @@ impl<'a> Ownership<'a> {
     pub fn is_library(&self, frame: &Frame) -> Option<bool> {
         let module = frame.module.as_deref().unwrap_or_default();
         if (starts_with_any(module, &SYSTEM_FOLDERS) && module.contains(".so"))
+            || starts_with_any(frame.name.trim_start_matches('<'), &SDK_CRATES)
             || (frame.kind == Kind::Managed && starts_with_any(&frame.name, &FRAMEWORKS))
         {
             Some(true)
