@@ -97,6 +97,12 @@ impl Proc {
         fs::read(self.folder().join("status")).map(Status::from)
     }
 
+    /// The main thread's name. The status has it too, but with escapes.
+    pub fn name(self) -> io::Result<String> {
+        let name = fs::read(self.folder().join("comm"))?;
+        Ok(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into())
+    }
+
     /// Its parent, if `/proc` shows that.
     pub fn parent(self) -> Option<Self> {
         let parent = self.status().ok()?.numbers("PPid").pop();

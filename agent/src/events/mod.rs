@@ -23,7 +23,6 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use awaitscope_ebpf::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::collector::{Collector, Counts};
@@ -32,7 +31,7 @@ use self::sink::Sink;
 use crate::cli::{Mode, Record, Stacks};
 use crate::dotnet::session::{Records, SessionThread};
 use crate::output::{Destination, Format, OutputFile, say_outcome};
-use crate::record::{Launched, Precedence, Stop, describe, describe_targets};
+use crate::record::{Launched, Precedence, Stop, describe_targets, exits};
 use crate::{console, target};
 
 /// A large app's rundown takes about a second. One that hangs must not hold up the recording.
@@ -43,12 +42,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let results = &arguments.results;
     let path = destination(arguments)?;
     target::check_proc()?;
-    let mut pids: Vec<_> = arguments.pids.iter().copied().map(Pid).collect();
-    pids.sort();
-    pids.dedup();
-    let mut exits = Vec::new();
+    let (pids, mut exits) = exits(&arguments.pids)?;
     for &pid in &pids {
-        exits.push((target::exit_handle(pid)?, Some(describe(pid))));
         let regions = target::regions(pid).map_err(|error| target::unreadable(pid, &error))?;
         ensure!(!regions.is_empty(), target::without_user_code(pid));
     }

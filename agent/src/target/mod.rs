@@ -75,9 +75,7 @@ pub fn wait_readable(file: BorrowedFd<'_>, most: Duration) -> bool {
 }
 
 pub fn name(pid: Pid) -> String {
-    // `status` has it too, but with escapes.
-    let name = Proc(pid.0).read("comm").unwrap_or_default();
-    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into()
+    Proc(pid.0).name().unwrap_or_default()
 }
 
 /// Whether it is gone, or has let go of its memory on its way out.
