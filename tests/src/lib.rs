@@ -18,4 +18,4 @@ pub use perf_record::{PerfRecord, report_in};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};
 pub use shop::Shop;
-pub use target::{Target, child_of, cpu_time, eventually, wait_for_cpu_time};
+pub use target::{Target, child_of, cpu_time, eventually, output, wait_for_cpu_time};

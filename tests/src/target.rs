@@ -106,3 +106,16 @@ pub fn child_of(pid: u32) -> u32 {
         children.unwrap().split(' ').next()?.parse().ok()
     })
 }
+
+/// What `command` prints. It must succeed.
+pub fn output(command: &mut Command) -> String {
+    let run = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}; run cargo xtask test"));
+    assert!(
+        run.status.success(),
+        "{}",
+        String::from_utf8_lossy(&run.stderr)
+    );
+    String::from_utf8(run.stdout).unwrap()
+}

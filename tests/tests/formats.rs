@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use awaitscope_tests::{
-    Record, Recording, Shop, Stack, eventually, program, report_in, tool, workspace,
+    Record, Recording, Shop, Stack, eventually, output, program, report_in, tool, workspace,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -37,18 +37,6 @@ fn write(name: &str, mode: &str) -> (TempDir, PathBuf, Recording) {
     );
     let path = folder.path().join(name);
     (folder, path, folded)
-}
-
-fn output(command: &mut Command) -> String {
-    let run = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}; run cargo xtask test"));
-    assert!(
-        run.status.success(),
-        "{}",
-        String::from_utf8_lossy(&run.stderr)
-    );
-    String::from_utf8(run.stdout).unwrap()
 }
 
 #[test]

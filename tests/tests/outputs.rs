@@ -4,20 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use awaitscope_tests::{Record, Target, agent, wait_for_cpu_time};
+use awaitscope_tests::{Record, Target, agent, output, wait_for_cpu_time};
 use rustix::process::Signal;
-
-fn output(command: &mut Command) -> String {
-    let run = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}; run cargo xtask test"));
-    assert!(
-        run.status.success(),
-        "{}",
-        String::from_utf8_lossy(&run.stderr)
-    );
-    String::from_utf8(run.stdout).unwrap()
-}
 
 fn pprof(arguments: &[&str], file: &Path) -> String {
     output(

@@ -46,7 +46,8 @@ fn play(command: &mut Command, options: &[&str]) -> Recording {
     println!("--- {command:?}");
     let mut running = Running::spawn(command);
     assert_eq!(running.read_line(), "ready");
-    record(&running, 1.0, options)
+    // The agent learns one pooled type of a chain in each tick, which must be a small part of this.
+    record(&running, 3.0, options)
 }
 
 /// The recordings are short, so the first samples of each new type weigh much.
