@@ -53,6 +53,8 @@ fn assert_good(recording: &Recording) {
     let unnamed = recording.count(|it| may_be_hot(it) && !it.within("anon+").is_empty());
     let (samples, truncated) = (recording.stat("samples"), recording.stat("truncated"));
     println!("{right} right, {named} in hot, {unnamed} unnamed, {truncated} of {samples} cut");
+    let cut = recording.stacks.iter().filter(|it| it.admits_loss());
+    cut.for_each(|it| println!("{} {}", it.frames.join(";"), it.count));
     assert!(right >= 500 && right * 100 >= (named + unnamed) * 99);
     assert!(!recording.stderr.contains("generated"));
 }

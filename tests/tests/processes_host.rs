@@ -140,7 +140,8 @@ fn dotnet_events_meet_their_samples_across_time_namespaces() {
         wait_for_cpu_time(app.id(), 0.02);
         app.write_line("flush");
         app.read_line();
-        wait_for_cpu_time(app.id(), 0.6);
+        // Samples wait 0.4 s for that buffer. Those that it misses must be a small part.
+        wait_for_cpu_time(app.id(), 2.0);
         let recording = recorder.interrupt();
         for (side, other) in [("Left", "Right"), ("Right", "Left")] {
             let leaf = format!("Work.For{side}");

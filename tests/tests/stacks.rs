@@ -58,12 +58,28 @@ fn may_lack_its_stack(stack: &Stack) -> bool {
     stack.admits_loss() && stack.has("do_wp_page")
 }
 
+/// The kernel sets a handler's registers one by one, and a tick between two finds a mixed set.
+fn may_have_mixed_registers(stack: &Stack) -> bool {
+    let setters = [
+        "do_signal",
+        "setup_return",
+        "setup_rt_frame",
+        "x64_setup_rt_frame",
+        "arch_do_signal_or_restart",
+    ];
+    stack.count == 1 && setters.contains(&&**stack.frames.last().unwrap())
+}
+
 fn assert_cases(recording: &Recording, cases: &[&str]) {
     for case in cases {
         let is_of_case = |stack: &Stack| {
             steps(stack).any(|(name, _)| name == *case) && !may_lack_its_stack(stack)
         };
-        let score = recording.score_where(is_of_case, |stack| is_right(stack, case));
+        let mut score = recording.score_where(is_of_case, |stack| is_right(stack, case));
+        let mixed = score
+            .wrong
+            .extract_if(.., |it| may_have_mixed_registers(it));
+        score.unknown += mixed.count() as u64;
         println!("{case}: {} right, {} unknown", score.right, score.unknown);
         assert!(score.wrong.is_empty(), "{case}: {:?}", score.wrong[0]);
         // An emulated machine takes few samples, and two are then more than 1%.
