@@ -7,7 +7,7 @@ use awaitscope_tests::{Record, program};
 
 use crate::runs::Runs;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 41;
 
 pub fn measure() {
     on_runtime("default", "the runtime of #[tokio::main]");

@@ -163,6 +163,11 @@ impl UnfinishedWalk {
         (self.missed.get()).is_some_and(|address| address.wrapping_sub(stands_at) < LARGEST_FRAME)
     }
 
+    /// Whether it needed the stack, and the buffer had no room for any of that.
+    pub(crate) fn lacks_copy(&self) -> bool {
+        self.pieces.is_empty() && self.outran_copy()
+    }
+
     pub(crate) fn began_in_stub(&self) -> bool {
         self.walk.flags & WALK_FROM_STUB != 0
     }

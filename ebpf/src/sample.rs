@@ -176,6 +176,10 @@ impl Sample {
         self.end = walk.resume(reader, pool, mappings, &mut self.user);
         self.guessed = walk.guessed();
         self.in_stub = walk.began_in_stub();
-        (self.end == End::NoTable).then(|| walk.address())
+        let obstacle = (self.end == End::NoTable).then(|| walk.address());
+        if matches!(self.end, End::NoRule | End::Unreadable) && walk.lacks_copy() {
+            self.end = End::NoTable;
+        }
+        obstacle
     }
 }

@@ -1,5 +1,6 @@
 //! The real V8, through its perf map and its jitdump.
 
+use std::io::{Read, pipe};
 use std::path::Path;
 use std::process::Command;
 
@@ -63,7 +64,16 @@ fn assert_good(recording: &Recording) {
 fn a_command() {
     for flag in ["--perf-basic-prof", "--perf-prof"] {
         let folder = folder();
-        assert_good(&Record::new().command(node(folder.path(), &[], flag)));
+        let ((input, go), (mut said, output)) = (pipe().unwrap(), pipe().unwrap());
+        let record = Record::new()
+            .args(["--"])
+            .args(node(folder.path(), &[], flag));
+        let recorder = record.start_with(|command| _ = command.stdin(input).stdout(output));
+        said.read_exact(&mut [0; "ready\n".len()]).unwrap();
+        // Until the agent has node's tables, stacks are copied, and only some 200 fit in the buffer.
+        recorder.wait_until_idle();
+        drop(go);
+        assert_good(&recorder.finish());
     }
 }
 
