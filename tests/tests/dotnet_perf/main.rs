@@ -4,6 +4,7 @@ mod sessions;
 #[path = "../../../dotnet/tests/support/mod.rs"]
 mod support;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
@@ -110,22 +111,36 @@ fn judge_routes(recording: &Recording) -> (u64, u64) {
     (right, all)
 }
 
-/// Copies the stream `runs` without its events of the middle third of the samples, as a runtime does that has no room.
+/// Copies the stream `runs` without a third of its busiest thread's events, as a runtime does that
+/// has no room. A drop is dated only by the same thread's other events, so a quiet thread's could
+/// put the whole recording in doubt.
 fn drop_events(folder: &Path, pid: u32) {
     let bytes = std::fs::read(folder.join("runs")).unwrap();
     let perf = BufReader::new(File::open(folder.join("perf.data")).unwrap());
     let samples = support::perf_data::samples(perf, None).unwrap();
-    let mut times = Vec::from_iter(samples.iter().map(|it| it.time));
+    let sampled = samples.iter().map(|it| it.time);
+    let sampled = sampled.clone().min().unwrap()..sampled.max().unwrap();
+    let mut by_thread = BTreeMap::<_, Vec<_>>::new();
+    let note = |item: Item<'_>| match item {
+        Item::Event(event) if sampled.contains(&event.time) => {
+            by_thread.entry(event.thread).or_default().push(event.time)
+        }
+        _ => {}
+    };
+    Reader::default().push(&bytes, note).unwrap();
+    let (busiest, mut times) = by_thread.into_iter().max_by_key(|it| it.1.len()).unwrap();
     times.sort_unstable();
     let gap = times[times.len() / 3]..times[2 * times.len() / 3];
     let mut writer = Writer::new(pid);
     let copy = |item: Item<'_>| match item {
-        Item::Event(event) if gap.contains(&event.time) => _ = writer.skip(event.thread, 1),
+        Item::Event(event) if event.thread == busiest && gap.contains(&event.time) => {
+            _ = writer.skip(event.thread, 1)
+        }
         Item::Event(event) => writer.event(&event),
         Item::Dropped(_) => {}
     };
     Reader::default().push(&bytes, copy).unwrap();
-    writer.sequence_point(*times.last().unwrap());
+    writer.sequence_point(sampled.end);
     std::fs::write(folder.join("holed"), writer.end()).unwrap();
 }
 
