@@ -67,3 +67,13 @@ pub fn cause(error: &std::io::Error) -> String {
     let words = text.split(" (os error").next().unwrap_or_default();
     words.to_lowercase()
 }
+
+/// The outcome of printing `what` to standard output. A reader that has had enough is no failure.
+pub fn printed(result: std::io::Result<()>, what: &str) -> anyhow::Result<()> {
+    match result {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write {what}: {}; send it elsewhere", cause(&error))
+        }
+        _ => Ok(()),
+    }
+}

@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
 use crate::cli::Cli;
-use crate::console::cause;
+use crate::console;
 
 const CLOSING: [(&str, &[&str]); 3] = [
     (
@@ -84,11 +84,6 @@ fn examples(command: &Command) -> String {
 }
 
 fn print(bytes: &[u8]) -> Result<ExitCode> {
-    match io::stdout().lock().write_all(bytes) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!(
-            "cannot write it: {}; send it elsewhere",
-            cause(&error)
-        )),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    console::printed(io::stdout().lock().write_all(bytes), "it")?;
+    Ok(ExitCode::SUCCESS)
 }

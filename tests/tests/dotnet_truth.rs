@@ -40,13 +40,6 @@ fn setting(name: &str) -> Option<u32> {
     std::env::var(name).ok().map(|it| it.parse().expect(name))
 }
 
-/// Sends a command, and returns the answer.
-fn ask(app: &mut Running, command: &str) -> String {
-    app.write_line(command);
-    let lines = std::iter::repeat_with(|| app.read_line() + "\n");
-    lines.take_while(|line| line != "done\n").collect()
-}
-
 fn judge(runtime: &Runtime, mode: &Mode) -> Outcome {
     // The app keeps two cores busy.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -69,18 +62,18 @@ fn judge(runtime: &Runtime, mode: &Mode) -> Outcome {
             .quiet()
             .pid(app.id())
             .start();
-        ask(&mut app, "warm");
+        app.ask("warm");
         recorder.interrupt();
     }
     let recorder = Record::new().args(mode.options).pid(app.id()).start();
     let rounds = mode.rounds * setting("AWAITSCOPE_TEST_TIMES").unwrap_or(1);
     // The first round shows the agent all types. What it loses until it knows them counts too.
-    ask(&mut app, "1");
+    app.ask("1");
     recorder.wait_until_idle();
-    ask(&mut app, &(rounds - 1).to_string());
+    app.ask(&(rounds - 1).to_string());
     let recording = recorder.interrupt();
     assert!(recording.status.success() && !recording.stderr.contains("warning"));
-    let statements = ask(&mut app, mode.question);
+    let statements = app.ask(mode.question);
     let truth = Truth::parse(&statements);
     Outcome {
         runtime: runtime.to_string(),

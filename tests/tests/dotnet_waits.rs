@@ -17,9 +17,7 @@ fn start(runtime: &Runtime) -> Running {
 }
 
 fn ask(app: &mut Running, command: &str) -> String {
-    app.write_line(command);
-    let lines = std::iter::repeat_with(|| app.read_line());
-    Vec::from_iter(lines.take_while(|line| line != "done")).join("\n")
+    app.ask(command).trim_end_matches('\n').into()
 }
 
 fn record(app: &Running, flags: &[&str]) -> Recorder {

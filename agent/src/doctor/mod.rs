@@ -17,13 +17,13 @@ mod switches;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use awaitscope_ebpf::Pid;
 
 use self::finding::{Section, Status};
 use self::privileges::Privileges;
 use crate::cli::Doctor;
-use crate::console::cause;
+use crate::console;
 
 pub fn run(arguments: &Doctor) -> Result<ExitCode> {
     let search = arguments.debug.local_search()?;
@@ -44,11 +44,6 @@ pub fn run(arguments: &Doctor) -> Result<ExitCode> {
             show::text(&sections, output.is_terminal() && !is_unwanted)
         }
     };
-    match output.write_all(report.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!(
-            "cannot write the report: {}; send it elsewhere",
-            cause(&error)
-        )),
-        _ => Ok(ExitCode::from(u8::from(!can_record))),
-    }
+    console::printed(output.write_all(report.as_bytes()), "the report")?;
+    Ok(ExitCode::from(u8::from(!can_record)))
 }

@@ -34,7 +34,7 @@ use crate::profile::ProcessLabel;
 use crate::stats::DotnetCounts;
 
 /// A large app's rundown takes about a second. One that hangs must not hold up the recording.
-const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
+pub const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(5);
 
 /// Samples, and what the naming thread must be told before and after them.

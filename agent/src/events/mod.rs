@@ -29,13 +29,12 @@ use self::collector::{Collector, Counts};
 pub use self::saved::SavedEvents;
 use self::sink::Sink;
 use crate::cli::{Mode, Record, Stacks};
+use crate::dotnet::LONGEST_PREPARATION;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::output::{Destination, Format, OutputFile, say_outcome};
 use crate::record::{Launched, Precedence, Stop, describe_targets, exits};
 use crate::{console, target};
 
-/// A large app's rundown takes about a second. One that hangs must not hold up the recording.
-const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(2);
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::label;
 use crate::console::printable;
-use crate::profile::{Activity, Frame, Kind, Profile, Sample};
+use crate::profile::{Frame, Kind, Profile, Sample};
 
 pub const NO_FILE: &str = "[unknown]";
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -35,18 +35,14 @@ pub fn write(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
         true => "wall-clock",
         false => "cpu-clock",
     };
-    let period = profile.scale.period.as_nanos() as u64;
-    for sample in profile.samples().iter().filter(|it| profile.weight(it) > 0) {
+    for (sample, weight) in profile.weighed() {
         let thread = profile.thread(sample.thread);
         let heading = Heading {
             thread_name: &thread.name,
             thread: thread.id,
             cpu: None,
             time: profile.clock_at_start().saturating_add(sample.time),
-            period: match sample.activity {
-                Activity::Cpu => sample.weight.saturating_mul(period),
-                _ => sample.weight,
-            },
+            period: profile.scale.nanoseconds(weight),
             event,
         };
         printer.print(&heading, "", sample, to)?;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use awaitscope_dotnet::async_profiler::{Joined, Reason, Sample, join_file, time_file};
+use awaitscope_dotnet::async_profiler::{Frame, Reason, Sample, join_file, time_file};
 use awaitscope_dotnet::code::CodeMap;
 use awaitscope_dotnet::task_events::file::{Missing, Streams};
 use awaitscope_dotnet::waits::Interval;
-use awaitscope_stitch::Context;
+use awaitscope_stitch::{Context, LogicalStack};
 
 use super::nettrace::Nettrace;
 use super::perf::PerfSample;
@@ -68,7 +68,14 @@ pub fn add_all(
     if stacks == Stacks::Logical && counts.async_records > 0 {
         let samples = samples.into_iter().map(|it| for_records(it, nettrace));
         let _ = join_file(bytes, samples, |it| {
-            add_joined(it, (joiner.code(), nettrace), &mut places, tally)
+            let joined = (it.stack, it.reason.map(Reason::name));
+            add_joined(
+                it.tag,
+                joined,
+                (joiner.code(), nettrace),
+                &mut places,
+                tally,
+            )
         });
         if has_waits {
             add_recorded_waits(nettrace, process, root, tally);
@@ -181,27 +188,29 @@ fn for_records(sample: PerfSample, nettrace: &Nettrace) -> Sample<PerfSample> {
     }
 }
 
-fn add_joined(
-    joined: Joined<PerfSample>,
+/// Adds `sample` with the stack that either join has given it.
+pub(super) fn add_joined(
+    mut sample: PerfSample,
+    (stack, reason): (LogicalStack<Frame>, Option<&'static str>),
     (code, nettrace): (&CodeMap, &Nettrace),
     places: &mut Places,
     tally: &mut Tally,
 ) {
-    let Joined {
-        mut tag,
-        stack,
-        reason,
-    } = joined;
-    if tag.spent != Spent::Cpu && matches!(stack.context, Context::None | Context::Dispatcher) {
+    if sample.spent != Spent::Cpu && matches!(stack.context, Context::None | Context::Dispatcher) {
         return;
     }
     let stack = stack.map(|frame| {
-        let mapped = mapped(&tag, frame.address);
+        let mapped = mapped(&sample, frame.address);
         places.recorded(frame, mapped)
     });
-    tag.places = physical_places(&tag, nettrace.clock.to_process(tag.time), code, places);
+    sample.places = physical_places(
+        &sample,
+        nettrace.clock.to_process(sample.time),
+        code,
+        places,
+    );
     tally.send(places.news.drain(..));
-    tally.add(tag, stack, reason.map(Reason::name));
+    tally.add(sample, stack, reason);
 }
 
 /// `time` is by the clock of `code`.
@@ -225,7 +234,7 @@ fn add_physical(
 }
 
 /// Leaf first. `time` is by the clock of `code`.
-pub(super) fn physical_places(
+fn physical_places(
     sample: &PerfSample,
     time: u64,
     code: &CodeMap,

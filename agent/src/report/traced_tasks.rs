@@ -2,16 +2,14 @@
 
 use awaitscope_dotnet::code::CodeMap;
 use awaitscope_dotnet::task_events::file::{History, Joined, Reason, Sample, Streams};
-use awaitscope_stitch::Context;
 
 use super::nettrace::Nettrace;
 use super::perf::PerfSample;
 use super::tally::Tally;
-use super::traced::{add_waits, mapped, physical_places, true_frames};
+use super::traced::{add_joined, add_waits, mapped, true_frames};
 use crate::dotnet::{Places, waits};
 use crate::naming::Place;
 use crate::profile::ProcessLabel;
-use crate::spent::Spent;
 
 pub struct Tasks<'a> {
     pub nettrace: &'a Nettrace,
@@ -25,7 +23,7 @@ impl Tasks<'_> {
         if !tally.stats.mode.has_waits() {
             tally.stats.dotnet.task_events += history.events();
         }
-        for mut sample in samples {
+        for sample in samples {
             let time = self.nettrace.clock.to_process(sample.time);
             let frames = true_frames(&sample, time, self.code);
             let is_in_file = |&address: &u64| matches!(mapped(&sample, address), Place::InFile(..));
@@ -37,18 +35,8 @@ impl Tasks<'_> {
                 whole: sample.is_whole(),
             };
             let Joined { stack, reason } = history.join(seen, self.code);
-            if sample.spent != Spent::Cpu
-                && matches!(stack.context, Context::None | Context::Dispatcher)
-            {
-                continue;
-            }
-            let stack = stack.map(|frame| {
-                let mapped = mapped(&sample, frame.address);
-                places.recorded(frame, mapped)
-            });
-            sample.places = physical_places(&sample, time, self.code, places);
-            tally.send(places.news.drain(..));
-            tally.add(sample, stack, reason.map(Reason::name));
+            let joined = (stack, reason.map(Reason::name));
+            add_joined(sample, joined, (self.code, self.nettrace), places, tally);
         }
     }
 

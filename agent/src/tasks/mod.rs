@@ -9,7 +9,7 @@ mod show;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use awaitscope_ebpf::Pid;
 
 use self::listing::Listing;
@@ -50,11 +50,6 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
     };
     let written = io::stdout().lock().write_all(report.as_bytes());
     listing.lost.warnings().for_each(console::warn);
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!(
-            "cannot write the list: {}; send it elsewhere",
-            console::cause(&error)
-        )),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    console::printed(written, "the list")?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -58,6 +58,13 @@ impl Running {
             .unwrap_or_else(|error| panic!("no line from process {}: {error}", self.id()))
     }
 
+    /// Sends a command, and returns the lines that come before `done`.
+    pub fn ask(&mut self, command: &str) -> String {
+        self.write_line(command);
+        let lines = std::iter::repeat_with(|| self.read_line() + "\n");
+        lines.take_while(|line| line != "done\n").collect()
+    }
+
     /// Sends a line to its input.
     pub fn write_line(&mut self, line: &str) {
         let input = self.child.stdin.as_mut().expect("the input is open");

@@ -246,7 +246,7 @@ fn a_nettrace_alone_times_the_waits() {
     let (folder, mut stated) = (tempfile::tempdir().unwrap(), String::new());
     let sessions = [("trace", with_task_events([]))];
     sessions::record(app.id(), folder.path(), sessions, || {
-        stated = ask(&mut app, "play")
+        stated = app.ask("play")
     });
 
     let verdict = Truth::parse(&stated).judge(&report_in(folder.path(), "trace --mode wait"));
@@ -261,13 +261,6 @@ fn a_nettrace_alone_times_the_waits() {
     }
 }
 
-/// Sends a command, and returns the answer.
-fn ask(app: &mut Running, command: &str) -> String {
-    app.write_line(command);
-    let lines = std::iter::repeat_with(|| app.read_line() + "\n");
-    lines.take_while(|line| line != "done\n").collect()
-}
-
 #[test]
 fn no_construct_gets_a_false_caller() {
     let major = setting("AWAITSCOPE_TEST_DOTNET").unwrap_or(10);
@@ -276,10 +269,8 @@ fn no_construct_gets_a_false_caller() {
     let seed = setting("AWAITSCOPE_TEST_SEED").unwrap_or(major).to_string();
     let mut app = start(major, "truth", &["--work", "200000", "--seed", &seed]);
     assert_eq!(app.read_line(), "ready");
-    let folder = record(app.id(), "-g", || {
-        drop(ask(&mut app, &(20 * times).to_string()))
-    });
-    let truth = Truth::parse(&ask(&mut app, "stacks"));
+    let folder = record(app.id(), "-g", || drop(app.ask(&(20 * times).to_string())));
+    let truth = Truth::parse(&app.ask("stacks"));
     drop(app);
 
     let verdict = truth.judge(&report_in(folder.path(), ALL));
