@@ -106,7 +106,8 @@ fn samples_stand_under_their_true_callers() {
         arguments: &["--work", "70000"],
         options: &["-F", "1999"],
         question: "stacks",
-        rounds: 80,
+        // Some 20 samples are lost until the agent knows all types, which must be far under 1%.
+        rounds: 240,
         holes: &[],
     };
     for Outcome {
@@ -115,7 +116,7 @@ fn samples_stand_under_their_true_callers() {
     {
         let tallies = rows(&verdict.samples, |row| !mode.is_hole(row));
         for (construct, tally) in &tallies {
-            let is_good = tally.right >= 10 && tally.share_right() >= 0.85;
+            let is_good = tally.right >= 30 && tally.share_right() >= 0.85;
             assert!(is_good, "{runtime}, {construct}: {tally:?}");
         }
         let all = sum(&tallies);
