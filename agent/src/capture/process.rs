@@ -17,7 +17,7 @@ use super::source::{Source, is_generated};
 use super::walks::CodeSearch;
 use crate::dotnet::{self, Recognition};
 use crate::jit;
-use crate::profile::ProcessLabel;
+use crate::profile::{Labels, ProcessLabel};
 use crate::target::{self, Root};
 
 pub struct Process {
@@ -39,6 +39,7 @@ pub struct Process {
     /// One with its id that is made after this time is another.
     first_seen: u64,
     name: Arc<str>,
+    pub labels: Labels,
     /// As it was last seen, here or in an ancestor.
     pub(super) root: Arc<Root>,
     /// Keeps its debug files within reach until its last sample is named.
@@ -65,6 +66,7 @@ impl Process {
             code_search: CodeSearch::default(),
             first_seen: time,
             name: "".into(),
+            labels: Labels::default(),
             root: Arc::default(),
             mounts: None,
             has_new_code_heap: false,
@@ -83,8 +85,11 @@ impl Process {
     }
 
     pub fn label(&self) -> ProcessLabel {
-        let (pid, name) = (self.pid.0, Arc::clone(&self.name));
-        ProcessLabel { pid, name }
+        ProcessLabel {
+            pid: self.pid.0,
+            name: Arc::clone(&self.name),
+            labels: Arc::clone(&self.labels),
+        }
     }
 
     /// Whether its id leads to it, or to nobody. Events are taken late, so ask before each reading.

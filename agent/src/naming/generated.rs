@@ -215,7 +215,7 @@ impl Gaps {
     fn add(&mut self, samples: u64, process: &ProcessLabel, remedy: impl FnOnce() -> String) {
         self.samples += samples;
         if samples > self.worst.0 {
-            let ProcessLabel { name, pid } = process;
+            let ProcessLabel { name, pid, .. } = process;
             let advice = format!("in code that {name} ({pid}) generated; {}", remedy());
             self.worst = (samples, advice);
         }

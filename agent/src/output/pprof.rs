@@ -180,6 +180,8 @@ fn add_samples<'a>(
             *locations[id.0 as usize].get_or_insert_with(new)
         };
         let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
+        let labels = process.labels.iter();
+        let labels = Vec::from_iter(labels.map(|(name, value)| strings.label(name, value)));
         let base = (sign < 0).then(|| strings.label("pprof::base", "true"));
         let count = (profile.scale.mode == Mode::Cpu).then_some(weight);
         let values = count.into_iter().chain([profile.scale.nanoseconds(weight)]);
@@ -188,6 +190,7 @@ fn add_samples<'a>(
             value: values.map(signed).collect(),
             label: (pid.into_iter())
                 .chain([strings.label("comm", &process.name)])
+                .chain(labels)
                 .chain(base)
                 .collect(),
         });

@@ -103,6 +103,7 @@ impl Sample<'_> {
             process: ProcessLabel {
                 pid: self.pid,
                 name: Default::default(),
+                labels: Default::default(),
             },
             thread: self.thread,
             thread_name: String::from_utf8_lossy(self.thread_name).into(),

@@ -53,16 +53,26 @@ impl Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FrameId(pub u32);
 
+/// Where a process belongs, such as its `unit`, `container` or `pod`: names and values, in the
+/// order of the names. Only the daemon gives any.
+pub type Labels = Arc<[(Arc<str>, Arc<str>)]>;
+
 /// The process that a sample is of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ProcessLabel {
     pub pid: u32,
     pub name: Arc<str>,
+    pub labels: Labels,
 }
 
 impl ProcessLabel {
     /// In place of a PID: any of the processes of this name.
     pub(super) const SEVERAL: u32 = u32::MAX;
+
+    pub fn new(pid: u32, name: Arc<str>) -> Self {
+        let labels = Labels::default();
+        Self { pid, name, labels }
+    }
 
     /// Unless it stands for several processes.
     pub fn single_pid(&self) -> Option<u32> {

@@ -13,7 +13,7 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::filter::Filter;
 use self::filter::Sieve;
-pub use self::frame::{Frame, FrameId, Kind, ProcessLabel, Thread, ThreadId};
+pub use self::frame::{Frame, FrameId, Kind, Labels, ProcessLabel, Thread, ThreadId};
 pub use self::timeline::{Activity, Sample, Timeline};
 use self::totals::Totals;
 pub use self::tree::{Flags, Node, StackId, Tree};
@@ -293,7 +293,7 @@ impl Profile {
         let name = "app".into();
         self.add(Sample {
             time: self.samples().len() as u64,
-            thread: &Thread::unnamed(ProcessLabel { pid, name }, pid),
+            thread: &Thread::unnamed(ProcessLabel::new(pid, name), pid),
             activity: Activity::Cpu,
             logical: stack,
             physical: stack,

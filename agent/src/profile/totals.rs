@@ -58,7 +58,7 @@ mod tests {
         let mut totals = Totals::default();
         for pid in (0..5000).chain([4000; 9]).chain(5000..10_000) {
             let name = "job".into();
-            totals.add(ProcessLabel { pid, name }, StackId(1), 1);
+            totals.add(ProcessLabel::new(pid, name), StackId(1), 1);
         }
         let counts = totals.iter().map(|(it, _, count)| (it.single_pid(), count));
         let counts = FxHashMap::from_iter(counts);

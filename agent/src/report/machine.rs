@@ -159,7 +159,7 @@ impl Machine {
     pub fn label(&self, pid: u32) -> ProcessLabel {
         let name = self.processes.get(&pid).map(|it| it.name.clone());
         let name = name.unwrap_or_default();
-        ProcessLabel { pid, name }
+        ProcessLabel::new(pid, name)
     }
 
     pub fn thread_name(&self, pid: u32, thread: u32) -> Arc<str> {

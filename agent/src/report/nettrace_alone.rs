@@ -131,6 +131,7 @@ impl<'a> Alone<'a> {
             let process = ProcessLabel {
                 pid: nettrace.process.unwrap_or(0),
                 name: "dotnet".into(),
+                labels: Default::default(),
             };
             samples.sort_by_key(|sample| sample.time);
             let samples = samples

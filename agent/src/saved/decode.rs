@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use prost::Message;
 
 use super::container::{Blocks, Damage, Kind};
-use super::messages::{Block, Header, KINDS, MAX_DEPTH, MAX_TEXT_BYTES, MODES, Samples, Summary};
+use super::messages::{
+    Block, Header, KINDS, MAX_DEPTH, MAX_LABELS, MAX_TEXT_BYTES, MODES, Samples, Summary,
+};
 use crate::cli::{Mode, Stacks};
 use crate::profile::{
     Activity, Flags, Frame, FrameId, Node, ProcessLabel, Profile, Recorded, Sample, StackId, Thread,
@@ -144,8 +146,12 @@ impl Reader {
         }
         for thread in block.threads {
             let (pid, name) = (thread.pid, self.text(thread.process_name)?);
+            let (pairs, _) = thread.labels.as_chunks();
+            let label = |&[name, value]: &[u32; 2]| self.text(name).zip(self.text(value));
+            let labels = pairs.iter().take(MAX_LABELS).map(label);
+            let labels = labels.collect::<Option<_>>()?;
             self.threads.push(Thread {
-                process: ProcessLabel { pid, name },
+                process: ProcessLabel { pid, name, labels },
                 id: thread.id,
                 name: self.text(thread.name)?,
             });

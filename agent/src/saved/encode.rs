@@ -156,6 +156,9 @@ impl Encoder {
                 process_name: self.text(&thread.process.name),
                 id: thread.id,
                 name: self.text(&thread.name),
+                labels: (thread.process.labels.iter())
+                    .flat_map(|(name, value)| [self.text(name), self.text(value)])
+                    .collect(),
             };
             self.block.threads.push(thread);
             self.threads.add(id.0)

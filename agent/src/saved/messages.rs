@@ -12,6 +12,7 @@ pub const KINDS: [Kind; 4] = [Kind::Native, Kind::Managed, Kind::Kernel, Kind::M
 /// With these, the work that a file causes stays in proportion to its content.
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
 pub const MAX_DEPTH: u32 = 64 << 10;
+pub const MAX_LABELS: usize = 64;
 
 /// Texts, frames, nodes and threads are each numbered from 1, through all blocks. 0 is none.
 #[derive(Message)]
@@ -85,6 +86,9 @@ pub struct Thread {
     pub id: u32,
     #[prost(uint32, tag = 4)]
     pub name: u32,
+    /// Of the process: each name, then its value.
+    #[prost(uint32, repeated, tag = 5)]
+    pub labels: Vec<u32>,
 }
 
 /// In columns, which compress best.

@@ -28,7 +28,7 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
     let files = mapped.filter_map(|mapped| open_own(pid, &mapped).transpose());
     let files = files.collect::<Result<Vec<_>>>()?;
     let name = target::name(pid).into();
-    let process = ProcessLabel { pid: pid.0, name };
+    let process = ProcessLabel::new(pid.0, name);
     let (mut code, mut labels, mut messages) = (Code::of(pid)?, Labels::default(), Vec::new());
     for ring in files.iter().map(|file| file.ring()) {
         *refused = refused.saturating_add(ring.header().slots_refused.load(Relaxed));
