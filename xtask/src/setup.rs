@@ -12,6 +12,8 @@ pub type Need = (&'static str, &'static str);
 
 pub const C_COMPILER: Need = ("cc --version", "build-essential");
 pub const PERF: Need = ("perf --version", "linux-perf");
+/// Its package would start a server on every address, now and at each boot.
+const PROMETHEUS: Need = ("prometheus --version", "prometheus");
 pub const BPF_COMPILER: [Need; 2] = [
     ("clang-19 --version", "clang-19"),
     ("llvm-strip-19 --version", "llvm-19"),
@@ -55,6 +57,7 @@ pub const TEST_TOOLS: &[Need] = &[
     ("ip -V", "iproute2"),
     PERF,
     ("go version", "golang-go"),
+    PROMETHEUS,
     ("/usr/bin/gzip --version", "gzip"),
     ("/usr/bin/python3 --version", "python3"),
     ("/usr/bin/sqlite3 --version", "sqlite3"),
@@ -95,9 +98,14 @@ pub fn packages(needs: &[Need]) -> Result<()> {
     announce(&format!("Installing with apt-get, as root: {list}"));
     // One unreachable source does not matter if the others have the packages.
     let _ = run(as_root().args(["apt-get", "update", "-qq"]));
-    let install =
-        "DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends";
-    run(as_root().args(install.split(' ')).args(missing))
+    // An offline systemctl starts no service.
+    let install = "SYSTEMD_OFFLINE=1 DEBIAN_FRONTEND=noninteractive \
+                   apt-get install -qq --yes --no-install-recommends";
+    run(as_root().args(install.split(' ')).args(&missing))?;
+    if missing.iter().any(|package| package == PROMETHEUS.1) {
+        run(as_root().args(["update-rc.d", PROMETHEUS.1, "disable"]))?;
+    }
+    Ok(())
 }
 
 fn for_this_system(package: &str) -> String {
