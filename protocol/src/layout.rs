@@ -41,7 +41,9 @@ pub struct Header {
     /// maps its parent's ring for a while.
     pub process: AtomicU64,
     pub(crate) slots: AtomicU32,
-    _pad_to_control: [AtomicU32; 7],
+    /// What the producer promises, such as [`Header::NEEDS_NO_RECORDS`].
+    pub promises: AtomicU32,
+    _pad_to_control: [AtomicU32; 6],
     /// The [`Control`](crate::Control) word. Every poll reads it, so it has a cache line to itself.
     pub control: AtomicU64,
     _pad_to_heartbeat: [AtomicU64; 7],
@@ -68,6 +70,12 @@ pub struct Header {
     pub(crate) trampolines: [[AtomicU64; 2]; TRAMPOLINES],
 }
 
+impl Header {
+    /// Each thread with a lane keeps its dispatchers where the sampler can read them, and the app
+    /// ends a dead agent's lease even if that asks for no records.
+    pub const NEEDS_NO_RECORDS: u32 = 1;
+}
+
 /// The state of one lane. The app writes the first cache line, the agent the second.
 #[repr(C)]
 #[derive(Debug, Default)]
@@ -85,7 +93,7 @@ pub struct LaneControl {
     _pad_to_end: [AtomicU64; 7],
 }
 
-/// What the sampler reads of a dispatcher when the lane's records cannot say what its thread runs.
+/// What the sampler reads of a dispatcher, unless the lane's records say what its thread runs.
 /// It lies in the app's own memory, not in the ring.
 #[repr(C)]
 #[derive(Debug, Default)]
@@ -114,6 +122,7 @@ pub struct Link {
 const _: () = {
     assert!(offset_of!(Header, process) == 24);
     assert!(offset_of!(Header, slots) == 32);
+    assert!(offset_of!(Header, promises) == 36);
     assert!(offset_of!(Header, control) == 64);
     assert!(offset_of!(Header, heartbeat) == 128);
     assert!(offset_of!(Header, lanes_used) == 192);

@@ -42,18 +42,21 @@ pub(crate) fn capture(thread: &Thread, site: &Site) -> ChainId {
         return ChainId::NONE;
     };
     let parent = thread.innermost(|running| running.map_or(ChainId::NONE, |d| callers_of(ring, d)));
-    if wants_stack(ring) {
+    if wants_stack(thread, ring) {
         return walk(ring, parent, site);
     }
     INTERNER.intern(ring, parent, partial(true), &[site.address()])
 }
 
-fn wants_stack(ring: Ring<'_>) -> bool {
-    let keywords = Control(ring.header().control.load(Relaxed)).keywords();
-    keywords.contains(Keywords::SPAWN_STACKS)
-        || START_UP_WALKS
-            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
-            .is_ok()
+fn wants_stack(thread: &Thread, ring: Ring<'_>) -> bool {
+    let control = Control(ring.header().control.load(Relaxed));
+    if control.keywords().contains(Keywords::SPAWN_STACKS) {
+        thread.watch_lease(ring, control);
+        return true;
+    }
+    START_UP_WALKS
+        .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+        .is_ok()
 }
 
 #[inline(never)]

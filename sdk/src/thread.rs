@@ -13,8 +13,8 @@ use crate::{platform, sync_point};
 
 /// An agent whose heartbeat stands still this long is taken for dead.
 pub const LEASE: Duration = Duration::from_secs(3);
-/// The clock is read once in this many records.
-const RECORDS_PER_LEASE_CHECK: u32 = 64;
+/// The clock is read once in this many records or stack walks.
+const CHORES_PER_LEASE_CHECK: u32 = 64;
 
 /// Stands in for the control word until the thread has tried to get a lane.
 static UNCLAIMED: AtomicU64 = AtomicU64::new(u64::MAX);
@@ -36,7 +36,7 @@ pub(crate) struct Thread {
     control: Cell<&'static AtomicU64>,
     claim: Cell<Option<Claim>>,
     lane_is_writable: Cell<bool>,
-    records: Cell<u32>,
+    chores: Cell<u32>,
     last_heartbeat: Cell<Option<(u64, Instant)>>,
 }
 
@@ -48,7 +48,7 @@ thread_local! {
             control: Cell::new(&UNCLAIMED),
             claim: Cell::new(None),
             lane_is_writable: Cell::new(false),
-            records: Cell::new(0),
+            chores: Cell::new(0),
             last_heartbeat: Cell::new(None),
         }
     };
@@ -160,7 +160,7 @@ impl Thread {
     /// Says that the records so far do not describe what the thread does next.
     #[inline]
     pub fn leave_sync(&self) {
-        if self.control.get().load(Relaxed) != Control::OFF.0
+        if self.keywords().contains(Keywords::DISPATCH)
             && let Some(claim) = self.own_claim()
         {
             claim.lane.control().synced.store(0, Relaxed);
@@ -196,12 +196,18 @@ impl Thread {
     fn lease(&self) -> Option<(Claim, Control)> {
         let claim = self.own_claim().or_else(|| self.claim_lane())?;
         let control = Control(claim.ring.header().control.load(Relaxed));
-        self.records.set(self.records.get().wrapping_add(1));
-        if self.records.get().is_multiple_of(RECORDS_PER_LEASE_CHECK) {
-            self.check_lease(claim.ring, control);
-        }
+        self.watch_lease(claim.ring, control);
         let wanted = control.keywords().contains(Keywords::DISPATCH);
         wanted.then_some((claim, control))
+    }
+
+    /// Call for each piece of work that is done for the agent, so that it ends if that has died.
+    #[inline]
+    pub fn watch_lease(&self, ring: Ring<'_>, control: Control) {
+        self.chores.set(self.chores.get().wrapping_add(1));
+        if self.chores.get().is_multiple_of(CHORES_PER_LEASE_CHECK) {
+            self.check_lease(ring, control);
+        }
     }
 
     /// Runs with or without an agent: one that comes during a long poll finds the thread by its lane.

@@ -236,6 +236,18 @@ fn the_app_ends_the_lease_of_a_dead_agent() {
 }
 
 #[test]
+fn a_lease_for_spawn_stacks_gets_no_records_and_ends_with_its_agent() {
+    let mut agent = Agent::attached(Keywords::SPAWN_STACKS);
+    let spawn_often = || (0..100).for_each(|_| run(async {}));
+    spawn_often();
+    assert_ne!(agent.ring.header().control.load(Relaxed), 0);
+    std::thread::sleep(Duration::from_millis(3100));
+    spawn_often();
+    assert_eq!(agent.ring.header().control.load(Relaxed), 0);
+    assert_eq!(agent.story(), "");
+}
+
+#[test]
 fn lifecycle_records_name_contexts_and_their_parents() {
     let mut agent = Agent::attached(Keywords::DISPATCH | Keywords::LIFECYCLE | Keywords::TIME);
     fn suspend(_: &()) -> Step<()> {

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use awaitscope_tests::actor::withdraw_promises;
 use awaitscope_tests::{
     Record, Recording, Score, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
 };
@@ -64,9 +65,11 @@ fn a_nested_dispatcher_shows_the_inner_chain_alone() {
     score(&recording, "outer").assert_good("outer", 100);
 }
 
+/// The first goes by records, and the second by the app's memory.
 #[test]
 fn a_second_agent_gets_the_same_stacks() {
     let target = Target::scene(&["exceptions", "100"]);
+    withdraw_promises(target.id());
     let [first, second] = [(); 2].map(|()| Record::new().pid(target.id()).start());
     wait_for_cpu_time(target.id(), 1.0);
     for recording in [second.interrupt(), first.interrupt()] {

@@ -1,5 +1,6 @@
 //! The SDK under tokio.
 
+use awaitscope_tests::actor::withdraw_promises;
 use awaitscope_tests::{
     Record, Recording, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
 };
@@ -86,15 +87,27 @@ fn a_task_that_respawns_for_ever_has_a_bounded_stack() {
     assert_eq!(recording.stat("chains_refused"), 0);
 }
 
-#[test]
-fn full_lanes_are_counted_and_cost_no_callers() {
-    let target = Target::scene(&["polls"]);
+fn record_with_a_stall(target: &Target) -> Recording {
     let recorder = Record::new().pid(target.id()).start();
     recorder.signal(Signal::STOP);
     wait_for_cpu_time(target.id(), on_host_or_guest(0.5, 2.0));
     recorder.signal(Signal::CONT);
     wait_for_cpu_time(target.id(), 1.0);
-    let recording = recorder.interrupt();
+    recorder.interrupt()
+}
+
+#[test]
+fn polls_write_no_records_so_a_stalled_agent_loses_none() {
+    let recording = record_with_a_stall(&Target::scene(&["polls"]));
+    assert_eq!(recording.stat("records_dropped"), 0);
+    assert_path(&recording, "chatter in_survivor");
+}
+
+#[test]
+fn full_lanes_are_counted_and_cost_no_callers() {
+    let target = Target::scene(&["polls"]);
+    withdraw_promises(target.id());
+    let recording = record_with_a_stall(&target);
     assert!(recording.stat("records_dropped") > 0);
     assert_path(&recording, "chatter in_survivor");
 }

@@ -1,12 +1,14 @@
 //! Holds the lease on an app's ring, and joins samples with what is in it.
 //!
-//! A second agent gets no lease. The sampler then reads the dispatchers from the app's memory.
+//! The sampler reads the dispatchers from the app's memory, so the agent's work follows samples and
+//! not polls. Records of dispatchers are asked only of a producer that may need them.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use awaitscope_ebpf::{Evidence as Seen, Pid, RingLocation};
+use awaitscope_protocol::layout::Header;
 use awaitscope_protocol::{ChainId, Control, Keywords, Ring, TrampolineTable};
 use awaitscope_stitch::{Evidence, LogicalStack, Loss, Physical, Snapshot, Waits, join};
 
@@ -22,7 +24,10 @@ const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
 pub struct AppRing {
     file: RingFile,
     trampolines: TrampolineTable,
-    lease: Option<(Control, Lanes)>,
+    /// A second agent gets none.
+    lease: Option<Control>,
+    /// While the lease asks for records.
+    lanes: Option<Lanes>,
     timed: Option<Timed>,
     last_try: Instant,
     losses_before: RingLosses,
@@ -37,6 +42,7 @@ impl AppRing {
             file,
             trampolines,
             lease: None,
+            lanes: None,
             last_try: Instant::now(),
         };
         attached.try_lease();
@@ -46,14 +52,19 @@ impl AppRing {
     fn try_lease(&mut self) -> bool {
         self.last_try = Instant::now();
         let ring = self.file.ring();
+        self.lanes = None;
         self.lease = self.file.try_lock().then(|| {
-            let lanes = Lanes::at_heads(ring);
-            // Waits need the lanes' room, and the sampler can read the dispatchers itself.
-            let records = self.timed.as_mut().map_or(Keywords::DISPATCH, |timed| {
-                timed.begin_lease(ring);
-                Keywords::WAITS
-            });
-            (ring.lease(records | Keywords::SPAWN_STACKS), lanes)
+            let promises = ring.header().promises.load(Relaxed);
+            let records = match &mut self.timed {
+                Some(timed) => {
+                    timed.begin_lease(ring);
+                    Keywords::WAITS
+                }
+                None if promises & Header::NEEDS_NO_RECORDS != 0 => Keywords::NONE,
+                None => Keywords::DISPATCH,
+            };
+            self.lanes = (records != Keywords::NONE).then(|| Lanes::at_heads(ring));
+            ring.lease(records | Keywords::SPAWN_STACKS)
         });
         self.lease.is_some()
     }
@@ -72,7 +83,7 @@ impl AppRing {
     pub fn location(&self) -> RingLocation {
         RingLocation {
             address: self.file.address,
-            lease: self.lease.as_ref().map_or(0, |(control, _)| control.0),
+            lease: self.lease.map_or(0, |control| control.0),
         }
     }
 
@@ -81,15 +92,15 @@ impl AppRing {
         if let Some(timed) = &mut self.timed {
             timed.tick(self.file.ring());
         }
-        if let Some((_, lanes)) = &mut self.lease {
+        if let Some(lanes) = &mut self.lanes {
             lanes.note_heads(self.file.ring());
         }
     }
 
     /// Makes room in the lanes. Returns the largest share of one that was full.
     pub fn after_samples(&mut self) -> f64 {
-        let (lanes, waits) = (self.lease.as_mut(), waits_of(&mut self.timed));
-        lanes.map_or(0.0, |(_, lanes)| lanes.catch_up(self.file.ring(), waits))
+        let (lanes, waits) = (self.lanes.as_mut(), waits_of(&mut self.timed));
+        lanes.map_or(0.0, |lanes| lanes.catch_up(self.file.ring(), waits))
     }
 
     /// While its waits are timed. `last` ends that, and has the process if that may be read.
@@ -98,7 +109,7 @@ impl AppRing {
             self.timed.as_mut().filter(|it| !it.is_over)?,
             self.file.ring(),
         );
-        if let (Some(process), Some((_, lanes))) = (last, &mut self.lease) {
+        if let (Some(process), Some(lanes)) = (last, &mut self.lanes) {
             // The table first: a task that ends in between is then in both, and not in neither.
             let (time, open) = timed.look(ring, process);
             lanes.note_heads(ring);
@@ -110,9 +121,8 @@ impl AppRing {
 
     /// Keeps the lease alive, or gets a new one. Returns whether the location has changed.
     pub fn renew(&mut self) -> bool {
-        let lease = self.lease.as_ref();
-        let holds = lease
-            .is_some_and(|(control, lanes)| self.file.ring().renew(*control) && !lanes.confused);
+        let is_confused = self.lanes.as_ref().is_some_and(|lanes| lanes.confused);
+        let holds = self.lease.is_some_and(|it| self.file.ring().renew(it)) && !is_confused;
         !holds && self.last_try.elapsed() > TIME_BETWEEN_LEASES && self.try_lease()
     }
 
@@ -121,10 +131,8 @@ impl AppRing {
         let evidence = match *seen {
             Seen::None | Seen::Heap(_) => Evidence::Missing(Loss::NoLane),
             Seen::Idle => Evidence::Missing(Loss::DepthMismatch),
-            Seen::Lane { index, head } => (self.lease.as_mut().zip(ring.lane(index)))
-                .and_then(|((_, lanes), lane)| {
-                    lanes.thread_at(lane, head, waits_of(&mut self.timed))
-                })
+            Seen::Lane { index, head } => (self.lanes.as_mut().zip(ring.lane(index)))
+                .and_then(|(lanes, lane)| lanes.thread_at(lane, head, waits_of(&mut self.timed)))
                 .map_or(Evidence::Missing(Loss::NoRecords), Evidence::Records),
             Seen::Dispatcher {
                 origin,
@@ -149,7 +157,7 @@ impl AppRing {
 
 impl Drop for AppRing {
     fn drop(&mut self) {
-        if let Some((control, _)) = self.lease {
+        if let Some(control) = self.lease {
             self.file.ring().end_lease(control);
             self.file.free_lanes();
         }

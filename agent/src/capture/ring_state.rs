@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub enum Lease {
     None,
     Held,
-    /// An app ends such a lease only when it next runs a task.
+    /// An app ends such a lease only when it has more work to do for it.
     Abandoned,
 }
 

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
+use awaitscope_protocol::layout::Header;
 use awaitscope_protocol::{Geometry, Ring};
 
 use super::{loader, trampolines};
@@ -103,6 +104,7 @@ fn create() -> Option<Shared> {
 fn initialize(ring: Ring<'_>, is_own: &AtomicBool) {
     let process = std::process::id();
     ring.header().process.store(process.into(), Relaxed);
+    (ring.header().promises).store(Header::NEEDS_NO_RECORDS, Relaxed);
     ring.initialize(&trampolines::table());
     is_own.store(true, Relaxed);
 }

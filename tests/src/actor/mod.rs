@@ -4,6 +4,7 @@ mod labels;
 mod verdict;
 
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write, pipe};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -129,17 +130,30 @@ impl Cues {
 
 /// How many leases agents have taken on the ring of `pid`, which has a thread that lives.
 pub fn leases(pid: u32) -> u64 {
-    use std::os::unix::fs::FileExt;
     const LEASES_OFFSET: u64 = 136;
+    let mut count = [0; 8];
+    (ring_of(pid).read_exact_at(&mut count, LEASES_OFFSET)).unwrap();
+    u64::from_le_bytes(count)
+}
+
+/// Makes the ring of `pid` look like that of an older SDK, which agents ask for records.
+pub fn withdraw_promises(pid: u32) {
+    const PROMISES_OFFSET: u64 = 36;
+    ring_of(pid).write_all_at(&[0; 4], PROMISES_OFFSET).unwrap();
+}
+
+fn ring_of(pid: u32) -> std::fs::File {
     let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let ring = eventually("a ring", || {
+    eventually("a ring", || {
         let threads = entries(format!("/proc/{pid}/task").into());
         let links = threads.flat_map(|thread| entries(thread.path().join("fd")));
         let is_ring = |to: PathBuf| to.to_string_lossy().starts_with("/memfd:awaitscope");
         let mut rings = links.filter(|link| link.path().read_link().is_ok_and(is_ring));
-        std::fs::File::open(rings.next()?.path()).ok()
-    });
-    let mut count = [0; 8];
-    ring.read_exact_at(&mut count, LEASES_OFFSET).unwrap();
-    u64::from_le_bytes(count)
+        let mut options = std::fs::File::options();
+        options
+            .read(true)
+            .write(true)
+            .open(rings.next()?.path())
+            .ok()
+    })
 }
