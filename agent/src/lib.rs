@@ -4,6 +4,7 @@
 mod capture;
 mod cli;
 mod console;
+mod daemon;
 mod debug_info;
 mod doctor;
 mod dotnet;
@@ -40,6 +41,7 @@ pub fn main() -> ExitCode {
         Command::Record(arguments) => record::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
+        Command::Daemon(arguments) => daemon::run(&arguments),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man(),
         Command::Tasks(arguments) => tasks::run(&arguments),

@@ -211,32 +211,38 @@ impl Stats {
 
     /// Adds the counts of another recording.
     pub fn add(&mut self, other: &Self) {
-        fn add(total: &mut Value, more: &Value) {
-            match (total, more) {
-                (Value::Object(totals), Value::Object(more)) => {
-                    for (name, more) in more {
-                        add(totals.entry(name).or_insert(0.into()), more);
-                    }
-                }
-                (total, Value::Number(more)) => {
-                    *total = match total.as_u64().zip(more.as_u64()) {
-                        Some((total, more)) => total.saturating_add(more).into(),
-                        None => {
-                            (total.as_f64().unwrap_or(0.0) + more.as_f64().unwrap_or(0.0)).into()
-                        }
-                    }
-                }
-                _ => {}
-            }
+        let frequency = self.frequency.max(other.frequency);
+        *self = self.combined(other, u64::saturating_add, |one, other| one + other);
+        self.frequency = frequency;
+    }
+
+    /// What was counted after `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut rest = self.combined(earlier, u64::saturating_sub, |all, part| {
+            (all - part).max(0.0)
+        });
+        rest.frequency = self.frequency;
+        for reasons in [
+            &mut rest.truncated_by,
+            &mut rest.context_lost_by,
+            &mut rest.waits.waits_lost_by,
+        ] {
+            reasons.retain(|_, count| *count > 0);
         }
+        rest
+    }
+
+    fn combined(
+        &self,
+        other: &Self,
+        counts: fn(u64, u64) -> u64,
+        times: fn(f64, f64) -> f64,
+    ) -> Self {
         let json = |stats: &Self| serde_json::to_value(stats).expect("all its keys are text");
-        let mut sum = json(self);
-        add(&mut sum, &json(other));
-        sum["frequency"] = self.frequency.max(other.frequency).into();
+        let mut result = json(self);
+        combine(&mut result, &json(other), counts, times);
         // Only a sum of seconds past all range is no number.
-        if let Ok(sum) = serde_json::from_value(sum) {
-            *self = sum;
-        }
+        serde_json::from_value(result).unwrap_or_else(|_| self.clone())
     }
 
     /// Counts a sample. `walk_end` says why its physical stack ended, and `reason` why it lacks callers.
@@ -375,5 +381,27 @@ impl Stats {
             .chain(idle)
             .chain(no_waits)
             .collect()
+    }
+}
+
+fn combine(
+    total: &mut Value,
+    other: &Value,
+    counts: fn(u64, u64) -> u64,
+    times: fn(f64, f64) -> f64,
+) {
+    match (total, other) {
+        (Value::Object(totals), Value::Object(others)) => {
+            for (name, other) in others {
+                combine(totals.entry(name).or_insert(0.into()), other, counts, times);
+            }
+        }
+        (total, Value::Number(other)) => {
+            *total = match total.as_u64().zip(other.as_u64()) {
+                Some((total, other)) => counts(total, other).into(),
+                None => times(total.as_f64().unwrap_or(0.0), other.as_f64().unwrap_or(0.0)).into(),
+            }
+        }
+        _ => {}
     }
 }

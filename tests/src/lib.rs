@@ -2,6 +2,7 @@
 
 pub mod actor;
 mod built;
+mod daemon;
 mod doctor;
 mod footprint;
 mod perf_record;
@@ -12,6 +13,7 @@ mod target;
 pub mod truth;
 
 pub use built::{agent, fixture, is_guest, on_host_or_guest, program, tool, workspace};
+pub use daemon::{Answer, Daemon, DaemonSetup};
 pub use doctor::Diagnosis;
 pub use footprint::{Footprint, watched_processes};
 pub use perf_record::{PerfRecord, report_in};

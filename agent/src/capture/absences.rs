@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use awaitscope_ebpf::{Absence, AbsenceId, LONG_ABSENCE};
+use awaitscope_ebpf::{Absence, AbsenceId, Counters, LONG_ABSENCE};
 use awaitscope_stitch::{Context, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,6 +10,7 @@ use crate::dotnet::Done;
 use crate::jit::Sampled;
 use crate::naming::{ModuleId, Place};
 use crate::spent::Spent;
+use crate::stats::WaitTimes;
 
 /// Tables, types and rings become known meanwhile, and a collection ends.
 const MOST_SAMPLES: u8 = 4;
@@ -63,7 +64,7 @@ pub struct Absences {
     open: FxHashMap<AbsenceId, Open>,
     unsatisfied: FxHashSet<AbsenceId>,
     /// How many were left out because no walk could tell whether they were in async code.
-    pub undecided: u64,
+    undecided: u64,
 }
 
 impl Absences {
@@ -118,9 +119,17 @@ impl Absences {
         ended.flatten().collect()
     }
 
-    /// How many that are to be shown have no end.
-    pub fn unended(&self) -> u64 {
-        self.stacks().count() as u64
+    /// Only at the end is one without an end lost.
+    pub fn count_losses(&self, counters: &Counters, is_end: bool, waits: &mut WaitTimes) {
+        let unended = if is_end {
+            self.stacks().count() as u64
+        } else {
+            0
+        };
+        waits.lose("switch_not_walked", counters.absences_missed);
+        waits.lose("switch_buffer_full", counters.absences_unsent + unended);
+        waits.lose("switch_too_many_threads", counters.absences_refused);
+        waits.lose("switch_truncated", self.undecided);
     }
 
     /// Whether a stack that waits for its length has code of `module`.

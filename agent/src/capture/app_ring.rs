@@ -16,7 +16,7 @@ use super::lanes::Lanes;
 use super::ring_file::RingFile;
 use super::waits::Timed;
 use crate::cli::Mode;
-use crate::stats::RingLosses;
+use crate::stats::{RingLosses, WaitTimes};
 
 /// Each lease makes every thread of the app write a sync point.
 const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
@@ -152,6 +152,14 @@ impl AppRing {
     /// Adds what the app has lost since the attach.
     pub fn count_losses(&self, total: &mut RingLosses) {
         total.add_between(self.losses_before, losses(self.file.ring()));
+    }
+
+    /// Those that its last waits have not counted yet.
+    pub fn count_lost_waits(&self, total: &mut WaitTimes) {
+        if let Some(timed) = (self.timed.as_ref()).filter(|it| !it.is_over && self.lease.is_some())
+        {
+            timed.count_losses(self.file.ring(), total);
+        }
     }
 }
 

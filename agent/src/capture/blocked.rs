@@ -102,16 +102,6 @@ impl Capture {
         self.pass_on_absences(stacks);
     }
 
-    /// Call after the last join.
-    pub(super) fn count_lost_absences(&mut self) {
-        let (counters, waits) = (self.shared.sampler.counters(), &mut self.stats.waits);
-        let unsent = counters.absences_unsent + self.absences.unended();
-        waits.lose("switch_not_walked", counters.absences_missed);
-        waits.lose("switch_buffer_full", unsent);
-        waits.lose("switch_too_many_threads", counters.absences_refused);
-        waits.lose("switch_truncated", self.absences.undecided);
-    }
-
     /// Call after a sweep. A library can be unloaded while a task that it has spawned is blocked.
     pub(super) fn keep_modules_in_use(&mut self) {
         let outbox = &mut self.shared.outbox;

@@ -11,6 +11,9 @@ impl Capture {
     /// Notices of processes that are not watched end here.
     pub(super) fn take_notice(&mut self, notice: Notice) {
         let (pid, time) = (notice.process, notice.time);
+        if !matches!(notice.change, Change::Mapped(_)) {
+            self.stirred.iter_mut().for_each(|all| _ = all.insert(pid));
+        }
         let known = self.processes.get_mut(&pid);
         if known.as_ref().is_some_and(|process| time < process.since) {
             return;
@@ -71,7 +74,7 @@ impl Capture {
 
     pub(super) fn read_all_anew(&mut self) {
         self.stats.notice_gaps += 1;
-        self.end_of_gap = now();
+        (self.end_of_gap, self.stirred) = (now(), None);
         let watched = self.shared.sampler.watched().into_iter();
         for pid in watched.filter(|&pid| Some(pid) != self.launcher) {
             let new = || Process::new(pid, Watch::Family, now());
@@ -106,7 +109,7 @@ impl Capture {
         modules.sweep(sampler.pool(), outbox);
     }
 
-    fn remove(&mut self, pid: Pid) {
+    pub(super) fn remove(&mut self, pid: Pid) {
         self.take_waits(pid, true);
         self.dotnet.remove(pid);
         if let Some(mut process) = self.processes.remove(&pid) {

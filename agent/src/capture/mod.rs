@@ -35,6 +35,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::absences::Absences;
 pub use self::app_ring::{losses, trampolines};
 use self::blocked::Lookout;
+pub use self::everyone::{AsyncCode, Refusal};
 use self::modules::Modules;
 pub use self::modules::{VDSO, own_vdso};
 pub use self::precompiled::Precompiled;
@@ -69,6 +70,8 @@ pub struct Capture {
     processes: FxHashMap<Pid, Process>,
     /// Those that [`watch_all`](Self::watch_all) has found nothing to watch in.
     passed_over: FxHashSet<Pid>,
+    /// See [`take_stirred`](Self::take_stirred).
+    stirred: Option<FxHashSet<Pid>>,
     rings: Rings,
     dotnet: Runtimes,
     absences: Absences,
@@ -100,6 +103,7 @@ impl Capture {
             stacks,
             processes: FxHashMap::default(),
             passed_over: FxHashSet::default(),
+            stirred: None,
             rings: Rings::new(mode),
             dotnet,
             absences: Absences::default(),
@@ -205,7 +209,9 @@ impl Capture {
         self.end_absences(stop);
         let joined = self.dotnet.finish();
         self.pass_on_all(joined);
-        self.count_lost_absences();
+        let counters = self.shared.sampler.counters();
+        self.absences
+            .count_losses(&counters, true, &mut self.stats.waits);
         last.append(&mut self.shared.outbox);
         for process in self.processes.values_mut() {
             process.ring.detach(&mut self.rings);
@@ -218,6 +224,21 @@ impl Capture {
 
     pub fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    /// With what only the end adds to [`stats`](Self::stats).
+    pub fn stats_so_far(&self) -> Stats {
+        let (mut stats, counters) = (self.stats.clone(), self.shared.sampler.counters());
+        self.absences
+            .count_losses(&counters, false, &mut stats.waits);
+        stats.take_counters(counters);
+        stats.add_dotnet(self.dotnet.counts_so_far());
+        stats.rings = self.rings.losses;
+        for ring in self.processes.values().flat_map(|it| it.ring.rings()) {
+            ring.count_losses(&mut stats.rings);
+            ring.count_lost_waits(&mut stats.waits);
+        }
+        stats
     }
 
     fn take_events(&mut self) {

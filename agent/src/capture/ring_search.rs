@@ -131,13 +131,17 @@ impl RingSearch {
         self.found.as_mut()
     }
 
+    pub fn rings(&self) -> impl Iterator<Item = &AppRing> {
+        self.found.iter().flat_map(RingSet::rings)
+    }
+
     pub fn location(&self) -> RingLocation {
         (self.found.as_ref()).map_or_else(RingLocation::default, RingSet::location)
     }
 
     /// Lets go of the rings, and starts to look for new ones.
     pub fn detach(&mut self, rings: &mut Rings) {
-        for ring in std::mem::take(self).found.iter().flat_map(RingSet::rings) {
+        for ring in std::mem::take(self).rings() {
             rings.taken.remove(&ring.inode());
             ring.count_losses(&mut rings.losses);
         }

@@ -6,6 +6,7 @@ Examples:
   sudo awaitscope record -p 1234 -d 30     # writes awaitscope.html
   sudo awaitscope top -p 1234              # the hottest stacks, live
   sudo awaitscope tasks -p 1234            # what every task waits for now
+  sudo awaitscope daemon --unit shop       # all the time, at http://127.0.0.1:7469
   awaitscope report app.awaitscope -o app.pb.gz";
 
 pub const RECORD: &str = "\
@@ -47,6 +48,17 @@ pub const TASKS: &str = "\
 Examples:
   sudo awaitscope tasks -p 1234
   sudo awaitscope tasks -p 1234 --json > tasks.json";
+
+pub const DAEMON: &str = "\
+Examples:
+  # all processes; the page is at http://127.0.0.1:7469
+  sudo awaitscope daemon
+  # one service, with a week of history
+  sudo awaitscope daemon --unit shop.service --set history.max_age=7d
+  # 30 seconds of it
+  go tool pprof http://127.0.0.1:7469/debug/pprof/profile
+  # before a reload
+  awaitscope daemon --config /etc/awaitscope/daemon.toml --check";
 
 pub const DOCTOR: &str = "\
 Examples:

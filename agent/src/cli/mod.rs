@@ -1,5 +1,6 @@
 //! The command line.
 
+mod daemon;
 mod examples;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use clap::{
 use clap_complete::Shell;
 use serde::{Deserialize, Serialize};
 
+pub use self::daemon::{Daemon, Flag, assignment};
 use crate::debug_info::DebugOptions;
 use crate::output::{Destination, Format};
 use crate::profile::Filter;
@@ -48,6 +50,9 @@ pub enum Command {
     /// List the tasks that are suspended now, and what they wait on
     #[command(after_help = examples::TASKS)]
     Tasks(Tasks),
+    /// Profile all the time, keep a history, serve it over HTTP, and push it to stores
+    #[command(after_help = examples::DAEMON)]
+    Daemon(Daemon),
     /// Say what works here and for a process, what does not, and what mends it
     #[command(after_help = examples::DOCTOR)]
     Doctor(Doctor),

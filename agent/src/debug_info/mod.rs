@@ -19,6 +19,10 @@ pub struct DebugOptions {
 }
 
 impl DebugOptions {
+    pub fn of(debug_dirs: Vec<PathBuf>) -> Self {
+        Self { debug_dirs }
+    }
+
     /// A search that stays on this machine.
     pub fn local_search(&self) -> Result<DebugSearch> {
         let open = |path: &PathBuf| {

@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 pub use self::heap::{ProcessFiles, Subject};
 pub use self::places::Places;
 pub use self::recognition::{Recognition, globals, is_assembly, is_code_heap};
+pub use self::runtime::EVENT_DELAY;
 use self::runtime::Runtime;
 pub use self::sample::{Away, Done, Waiting, runs_task};
 use self::session::Sessions;
@@ -125,6 +126,15 @@ impl Runtimes {
     pub fn tick(&mut self) -> Output {
         self.advance();
         std::mem::take(&mut self.output)
+    }
+
+    /// Of the runtimes whose counts are in no output yet.
+    pub fn counts_so_far(&self) -> DotnetCounts {
+        let mut counts = self.output.counts;
+        for runtime in self.running.values().chain(&self.retired) {
+            counts.add(runtime.counts());
+        }
+        counts
     }
 
     /// Ends the sessions. Returns all samples that are left.

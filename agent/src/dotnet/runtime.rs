@@ -18,11 +18,12 @@ use super::session::Session;
 use super::waits::{self, HEAP_PATIENCE};
 use crate::cli::{Mode, Stacks};
 use crate::profile::ProcessLabel;
+use crate::stats::DotnetCounts;
 use crate::target::Root;
 
 const MILLISECOND: u64 = 1_000_000;
 /// The runtime sends its events every 100 ms.
-const EVENT_DELAY: u64 = 400 * MILLISECOND;
+pub const EVENT_DELAY: u64 = 400 * MILLISECOND;
 /// How long a sample waits for a rundown.
 const PATIENCE: u64 = 20_000 * MILLISECOND;
 /// 32 MiB. Past this, the oldest samples are joined with what is known.
@@ -190,15 +191,19 @@ impl Runtime {
         self.joiner.finish_waits(self.is_stopped);
         let parked = self.parked.as_ref().map(|(time, parked)| (*time, parked));
         self.session.tasks.finish(parked, self.joiner.code());
-        output
-            .counts
-            .add(waits::counts(&self.session.tasks, parked.map(|it| it.1)));
         self.take_waits(output);
         self.places
             .describe(self.pid.0, self.joiner.code(), GcMode::of(self.pid.0));
         output.before.append(&mut self.places.news);
-        output.counts.add(self.session.counts(&self.joiner));
+        output.counts.add(self.counts());
         output.after.push(self.places.farewell());
+    }
+
+    pub fn counts(&self) -> DotnetCounts {
+        let mut counts = self.session.counts(&self.joiner);
+        let parked = self.parked.as_ref().map(|it| &it.1);
+        counts.add(waits::counts(&self.session.tasks, parked));
+        counts
     }
 
     fn take_joined(&mut self, joined: Vec<Joined<Waiting>>, output: &mut Output) {

@@ -107,6 +107,10 @@ pub enum Message {
     Sample(JoinedSample),
     /// Time to tell the follower.
     Progress(Box<Progress>),
+    /// Names the samples that wait for a JIT with what is known by now.
+    Settle,
+    /// The follower has all so far, and needs none of it again. Comes after `Settle` and `Progress`.
+    Renew,
 }
 
 pub struct Naming {
@@ -127,7 +131,8 @@ impl Naming {
             .spawn(move || {
                 let mut namer = Namer::new(profile, search, follower);
                 for batch in batches {
-                    let frees = batch.iter().any(|it| matches!(it, Message::ModuleGone(_)));
+                    let frees = (batch.iter())
+                        .any(|it| matches!(it, Message::ModuleGone(_) | Message::Renew));
                     batch.into_iter().for_each(|message| namer.take(message));
                     if frees {
                         give_back_free_memory();
@@ -146,6 +151,11 @@ impl Naming {
         }
     }
 
+    /// Only a panic ends it before [`finish`](Self::finish).
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
+    }
+
     /// Waits for all that was sent.
     pub fn finish(self) -> Result<Profile> {
         drop(self.work);
@@ -155,7 +165,7 @@ impl Naming {
 }
 
 /// glibc keeps freed pages that lie between used ones, so a burst of programs would stay resident.
-fn give_back_free_memory() {
+pub fn give_back_free_memory() {
     // SAFETY: it takes the allocator's own locks, and touches only free memory.
     #[cfg(target_env = "gnu")]
     unsafe {

@@ -19,6 +19,8 @@ use crate::spent::Spent;
 use crate::worst::LONG_POLL;
 
 const SAMPLES_BETWEEN_SETTLING: u64 = 256;
+/// Some 10 MB. Past this, a renewal forgets them, so that code which comes and goes cannot pile up.
+const MOST_KEPT_FRAMES: usize = 50_000;
 const SPAWN_BLOCKING: &str = "awaitscope_sdk::task::spawn_blocking";
 
 /// Frames that look the same can differ in their role.
@@ -101,18 +103,36 @@ impl Namer {
             Message::Began(start, clock) => self.profile.begin(start, clock),
             Message::Sample(sample) => self.add(sample),
             Message::Progress(progress) => self.tell_follower(Some(*progress)),
+            Message::Settle => self.settle_all(),
+            Message::Renew => self.renew(),
         }
     }
 
     pub fn into_profile(mut self) -> Profile {
+        self.settle_all();
+        self.tell_follower(None);
+        self.profile
+    }
+
+    fn settle_all(&mut self) {
         self.settle(|_| true);
-        if let Some(problem) = self.gaps.problem(self.weight) {
+        let (gaps, weight) = (
+            std::mem::take(&mut self.gaps),
+            std::mem::take(&mut self.weight),
+        );
+        if let Some(problem) = gaps.problem(weight) {
             self.profile.problems.shift_insert(0, problem);
         }
         let problems = self.modules.values().flat_map(ModuleNames::problems);
         self.profile.problems.extend(problems);
-        self.tell_follower(None);
-        self.profile
+    }
+
+    fn renew(&mut self) {
+        let keeps_frames = self.profile.frames().len().max(self.named.len()) < MOST_KEPT_FRAMES;
+        self.profile.renew(keeps_frames);
+        if !keeps_frames {
+            self.named = FxHashMap::default();
+        }
     }
 
     fn tell_follower(&mut self, progress: Option<Progress>) {

@@ -21,6 +21,7 @@ use serde::Serialize;
 pub use self::file::OutputFile;
 pub use self::folded::label;
 pub use self::format::{Destination, Format};
+pub use self::html::data::pack as page_data;
 use crate::console;
 use crate::naming::unnamed;
 use crate::profile::{About, Detail, Profile};

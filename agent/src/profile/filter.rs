@@ -5,18 +5,22 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{Frame, FrameId, StackId, Thread, Tree};
-use crate::cli::offset;
+use crate::cli::{assignment, offset};
 
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only this process, by its id or its name; may be repeated
     #[arg(short = 'p', long = "process", alias = "pid", value_name = "PID|NAME")]
-    processes: Vec<String>,
+    pub processes: Vec<String>,
+
+    /// Only processes with this label of the daemon's; may be repeated, and any value of a name will do
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub labels: Vec<(String, String)>,
 
     /// Only this thread, by its id or the start of its name; may be repeated
     #[arg(short = 't', long = "thread", alias = "tid", value_name = "TID|NAME")]
-    threads: Vec<String>,
+    pub threads: Vec<String>,
 
     /// Only from this long after the start of the recording, such as 30, 30s or 2m
     #[arg(long, value_name = "TIME", value_parser = offset)]
@@ -28,11 +32,11 @@ pub struct Filter {
 
     /// Only stacks with a frame whose name contains this; may be repeated, and any will do
     #[arg(long = "frame", value_name = "TEXT")]
-    frames: Vec<String>,
+    pub frames: Vec<String>,
 
     /// No stacks with a frame whose name contains this; may be repeated
     #[arg(long = "without-frame", value_name = "TEXT")]
-    unwanted_frames: Vec<String>,
+    pub unwanted_frames: Vec<String>,
 }
 
 /// Linux cuts the names of processes and threads to this many bytes.
@@ -40,7 +44,7 @@ const NAME_BYTES: usize = 15;
 
 impl Filter {
     pub fn is_set(&self) -> bool {
-        !(self.processes.is_empty() && self.threads.is_empty())
+        !(self.processes.is_empty() && self.labels.is_empty() && self.threads.is_empty())
             || self.has_times()
             || self.has_frames()
     }
@@ -67,7 +71,16 @@ impl Filter {
         let is_thread = |it: &String| {
             *id != 0 && (it.parse() == Ok(*id) || name.starts_with(it) || was_cut(it, name))
         };
-        (self.processes.is_empty() || self.processes.iter().any(is_process))
+        let has_label = |(name, _): &(String, String)| {
+            let is_wanted =
+                |value: &str| self.labels.iter().any(|it| it.0 == *name && it.1 == value);
+            process
+                .labels
+                .iter()
+                .any(|it| *it.0 == **name && is_wanted(&it.1))
+        };
+        self.labels.iter().all(has_label)
+            && (self.processes.is_empty() || self.processes.iter().any(is_process))
             && (self.threads.is_empty() || self.threads.iter().any(is_thread))
     }
 }

@@ -143,10 +143,38 @@ impl Profile {
         Self { sieve, ..self }
     }
 
+    /// In the recording whose samples come next, by the time since its start.
+    pub fn filter_times(&mut self, from: Duration, to: Duration) {
+        (self.sieve.filter.from, self.sieve.filter.to) = (Some(from), Some(to));
+    }
+
+    /// Forgets all samples and what was said of them. The recording goes on.
+    pub fn renew(&mut self, keeps_frames: bool) {
+        let frames = keeps_frames.then(|| std::mem::take(&mut self.frames));
+        *self = Self {
+            frames: frames.unwrap_or_default(),
+            fresh: self.fresh.as_ref().map(|_| Vec::new()),
+            start: self.start,
+            origin: self.origin,
+            ..Self::new(self.view, self.scale, self.detail)
+        };
+    }
+
+    /// Call after the last sample. One from before `start` moves there.
+    pub fn move_start(&mut self, start: SystemTime) {
+        let present = self.start.replace(start).unwrap_or(start);
+        let [earlier, later] = [present.duration_since(start), start.duration_since(present)]
+            .map(|time| time.map_or(0, nanoseconds));
+        for sample in self.timeline.samples_mut() {
+            sample.time = sample.time.saturating_add(earlier).saturating_sub(later);
+        }
+        self.origin.1 = self.origin.1.saturating_add(earlier);
+        self.origin.0 = self.origin.0.saturating_add(later);
+    }
+
     /// The samples from here on are of a recording that began at `start`, or `clock` by their time.
     pub fn begin(&mut self, start: SystemTime, clock: u64) {
         let earliest = *self.start.get_or_insert(start);
-        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         self.origin = (clock, start.duration_since(earliest).map_or(0, nanoseconds));
         if start < earliest {
             self.start = Some(start);
@@ -279,6 +307,10 @@ impl Profile {
         let weights = self.totals.iter().map(|(_, _, weight)| weight);
         weights.fold(0, u64::saturating_add)
     }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

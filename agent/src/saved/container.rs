@@ -129,17 +129,17 @@ pub fn write_all(
     to.write_all(&end())
 }
 
-fn header() -> Vec<u8> {
+pub fn header() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
 }
 
-fn block(kind: Kind, payload: &[u8]) -> Vec<u8> {
+pub fn block(kind: Kind, payload: &[u8]) -> Vec<u8> {
     let mut packed = Vec::with_capacity(zstd_safe::compress_bound(payload.len()));
     zstd_safe::compress(&mut packed, payload, COMPRESSION_LEVEL).expect("the bound is room enough");
     framed(kind as u32, payload.len(), &packed)
 }
 
-fn end() -> Vec<u8> {
+pub fn end() -> Vec<u8> {
     framed(END, 0, &[])
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -56,6 +56,8 @@ impl Numbers {
 pub struct Encoder {
     /// Until the first block has it.
     title: Option<String>,
+    /// Set if the file begins later than the profile: when, and how many nanoseconds later.
+    later_start: Option<(SystemTime, u64)>,
     block: Block,
     texts: FxHashMap<Arc<str>, u32>,
     frames: Numbers,
@@ -71,11 +73,21 @@ impl Encoder {
         }
     }
 
+    /// For the part of a profile that begins at `start`, which is `offset` after its own.
+    pub fn since(self, start: SystemTime, offset: Duration) -> Self {
+        let later_start = Some((start, offset.as_nanos() as u64));
+        Self {
+            later_start,
+            ..self
+        }
+    }
+
     pub fn samples(&mut self, profile: &Profile, draft: u32, samples: &[Sample]) {
         let (mut columns, mut time) = (Samples::default(), 0);
         columns.draft = draft;
+        let offset = self.later_start.map_or(0, |it| it.1);
         for sample in samples {
-            let before = std::mem::replace(&mut time, sample.time);
+            let before = std::mem::replace(&mut time, sample.time.saturating_sub(offset));
             columns.times.push(time.wrapping_sub(before).cast_signed());
             columns.threads.push(self.thread(profile, sample.thread));
             columns.activities.push(sample.activity as u8);
@@ -102,11 +114,12 @@ impl Encoder {
 
     /// The block of all since the last one.
     pub fn take(&mut self, profile: &Profile) -> Vec<u8> {
-        let start = profile.start().duration_since(UNIX_EPOCH);
+        let (start, offset) = self.later_start.unwrap_or((profile.start(), 0));
+        let start = start.duration_since(UNIX_EPOCH);
         self.block.header = self.title.take().map(|title| Header {
             title,
             start: start.unwrap_or_default().as_nanos() as u64,
-            clock: profile.clock_at_start(),
+            clock: profile.clock_at_start().saturating_add(offset),
             period: profile.scale.period.as_nanos() as u64,
             mode: number_in(&MODES, profile.recorded.mode),
             is_physical: profile.recorded.stacks == Stacks::Physical,

@@ -7,5 +7,5 @@ mod messages;
 mod stream;
 
 pub use self::decode::Saved;
-pub use self::encode::write;
+pub use self::encode::{Encoder, write};
 pub use self::stream::Stream;

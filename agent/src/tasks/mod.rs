@@ -11,9 +11,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use awaitscope_ebpf::Pid;
+use awaitscope_symbolizer::DebugSearch;
 
 use self::listing::Listing;
 use crate::cli::Tasks;
+use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::dotnet::Recognition;
 use crate::{console, target};
 
@@ -22,6 +24,28 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
     target::check_proc()?;
     target::exit_handle(pid)?;
     let search = arguments.debug.local_search()?;
+    let (name, listing) = list(pid, || {
+        let server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
+        Ok(DebugSearch { server, ..search })
+    })?;
+    let report = match arguments.json {
+        true => show::json(pid, &name, &listing),
+        false => show::text(pid, &name, &listing),
+    };
+    let written = io::stdout().lock().write_all(report.as_bytes());
+    listing.lost.warnings().for_each(console::warn);
+    console::printed(written, "the list")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What `--json` prints.
+pub fn json(pid: Pid, search: DebugSearch) -> Result<String> {
+    let (name, listing) = list(pid, || Ok(search))?;
+    Ok(show::json(pid, &name, &listing))
+}
+
+/// With the name of the process. Only one with a ring needs `search`.
+fn list(pid: Pid, search: impl FnOnce() -> Result<DebugSearch>) -> Result<(String, Listing)> {
     let regions = target::regions(pid).map_err(|error| target::unreadable(pid, &error))?;
     ensure!(!regions.is_empty(), target::without_user_code(pid));
     let mut recognition = Recognition::default();
@@ -44,12 +68,5 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
          awaitscope_sdk::spawn or through the C ABI"
     );
 
-    let report = match arguments.json {
-        true => show::json(pid, &name, &listing),
-        false => show::text(pid, &name, &listing),
-    };
-    let written = io::stdout().lock().write_all(report.as_bytes());
-    listing.lost.warnings().for_each(console::warn);
-    console::printed(written, "the list")?;
-    Ok(ExitCode::SUCCESS)
+    Ok((name.to_string(), listing))
 }

@@ -8,25 +8,27 @@ use awaitscope_symbolizer::DebugSearch;
 use super::listing::{Frame, Listing, Wait, words};
 use crate::capture::waits::parked;
 use crate::cli::{Stacks, View};
-use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::naming::Naming;
 use crate::output::warn_of_problems;
 use crate::profile::{self, Detail, Kind, Profile};
 use crate::spent::Scale;
 
 /// Returns whether the process has a ring.
-pub fn list(pid: Pid, mut search: DebugSearch, listing: &mut Listing) -> Result<bool> {
+pub fn list(
+    pid: Pid,
+    search: impl FnOnce() -> Result<DebugSearch>,
+    listing: &mut Listing,
+) -> Result<bool> {
     let Some(messages) = parked(pid, &mut listing.lost.table_full)? else {
         return Ok(false);
     };
-    search.server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
     let view = View {
         stacks: Stacks::Logical,
         lines: true,
     };
     let naming = Naming::start(
         Profile::new(view, Scale::default(), Detail::Totals),
-        search,
+        search()?,
         None,
     )?;
     naming.send(messages);

@@ -86,6 +86,7 @@ impl Capture {
             }
             if is_last {
                 timed.count_losses(ring, &mut self.stats.waits);
+                timed.is_over = true;
             }
         }
         let time = now();

@@ -95,13 +95,12 @@ impl Timed {
         (self.waits).finish(time, open, |stack| cause_of(stack, ring.chains()));
     }
 
-    pub fn count_losses(&mut self, ring: Ring<'_>, total: &mut WaitTimes) {
+    pub fn count_losses(&self, ring: Ring<'_>, total: &mut WaitTimes) {
         let [dropped, refused] = counts(ring);
         total.lose("lane_full", dropped.saturating_sub(self.before[0]));
         total.lose("table_full", refused.saturating_sub(self.before[1]));
         total.lose("too_many_stacks", self.waits.refused);
         total.lose("no_lease", self.leases.abs_diff(1));
-        self.is_over = true;
     }
 }
 

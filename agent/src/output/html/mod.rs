@@ -1,6 +1,6 @@
 //! One page that shows the profile, and needs no other file and no network.
 
-mod data;
+pub mod data;
 mod ownership;
 mod slices;
 

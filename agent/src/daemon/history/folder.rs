@@ -1,0 +1,137 @@
+//! The folder of the history. Only files with the daemon's own kind of name are read or removed.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Result, anyhow, ensure};
+use rustix::fs::{Access, FlockOperation, access, flock};
+
+use crate::console::cause;
+
+const EXTENSION: &str = ".awaitscope";
+
+pub struct Folder {
+    path: PathBuf,
+    /// Two daemons would remove each other's files.
+    _lock: File,
+}
+
+/// A capture that an earlier daemon has left.
+pub struct Found {
+    pub path: PathBuf,
+    pub start: SystemTime,
+    pub end: SystemTime,
+    pub bytes: u64,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            // A profile shows the app's code, so it is private to its owner.
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            rustix::fs::accessat(
+                rustix::fs::CWD,
+                path,
+                Access::WRITE_OK,
+                rustix::fs::AtFlags::EACCESS,
+            )?;
+            File::open(path)
+        };
+        let lock = open().map_err(|error| unusable(path, &error))?;
+        ensure!(
+            flock(&lock, FlockOperation::NonBlockingLockExclusive)
+                != Err(rustix::io::Errno::WOULDBLOCK),
+            "another daemon keeps its history in {}; stop it, or give this one another history.directory",
+            path.display()
+        );
+        Ok(Self {
+            path: path.into(),
+            _lock: lock,
+        })
+    }
+
+    /// Whether it could be opened, as far as that shows without making it.
+    pub fn check(path: &Path) -> Result<()> {
+        let existing = path.ancestors().find(|it| it.exists());
+        let existing = existing.unwrap_or(Path::new("."));
+        let usable = access(existing.join("."), Access::WRITE_OK);
+        usable.map_err(|error| unusable(path, &error.into()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The oldest first.
+    pub fn list(&self) -> Vec<Found> {
+        let found = |entry: std::fs::DirEntry| {
+            let name = entry.file_name();
+            let (day, time) = name.to_str()?.strip_suffix(EXTENSION)?.split_once('T')?;
+            let start =
+                humantime::parse_rfc3339(&format!("{day}T{}", time.replace('-', ":"))).ok()?;
+            let metadata = entry.metadata().ok().filter(std::fs::Metadata::is_file)?;
+            Some(Found {
+                path: entry.path(),
+                start,
+                end: metadata.modified().ok()?.max(start),
+                bytes: metadata.len(),
+            })
+        };
+        let entries = std::fs::read_dir(&self.path)
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut all = Vec::from_iter(entries.filter_map(found));
+        all.sort_by_key(|it| it.start);
+        all
+    }
+
+    pub fn create(&self, start: SystemTime) -> io::Result<Growing> {
+        let start = start.max(SystemTime::UNIX_EPOCH);
+        let name = humantime::format_rfc3339_micros(start).to_string();
+        let path = self.path.join(name.replace(':', "-") + EXTENSION);
+        // Someone may have cleared the history by removing the folder.
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.path)?;
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)?;
+        Ok(Growing {
+            path,
+            file,
+            written: 0,
+        })
+    }
+}
+
+/// A file that follows a capture in memory.
+pub struct Growing {
+    pub path: PathBuf,
+    file: File,
+    written: usize,
+}
+
+impl Growing {
+    /// Its time of change is the capture's end.
+    pub fn catch_up(&mut self, whole: &[u8], end: SystemTime) -> io::Result<()> {
+        self.file
+            .write_all_at(&whole[self.written..], self.written as u64)?;
+        self.written = whole.len();
+        self.file.set_modified(end)
+    }
+}
+
+fn unusable(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot keep the history in {}: {}; set history.directory to a folder that this user can write, or to off",
+        path.display(),
+        cause(error)
+    )
+}

@@ -1,0 +1,115 @@
+//! Makes one profile of a time in the history.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Content;
+use crate::cli::{Mode, View};
+use crate::console::cause;
+use crate::output::Recording;
+use crate::profile::{About, Detail, Filter, Profile};
+use crate::saved::Saved;
+use crate::saved::container::Damage;
+use crate::spent::Scale;
+use crate::stats::Stats;
+
+/// With these, an answer takes about 200 MB at most.
+const MOST_NODES: usize = 1 << 20;
+const MOST_SAMPLES: usize = 2 << 20;
+
+pub struct Query {
+    pub from: SystemTime,
+    pub to: SystemTime,
+    pub filter: Filter,
+    pub view: View,
+    pub scale: Scale,
+    pub detail: Detail,
+}
+
+/// The range has too many stacks or samples.
+pub struct TooLarge;
+
+impl Query {
+    /// What cannot be read of `captures` is told in the profile's notes.
+    pub fn answer(self, captures: Vec<Content>) -> Result<Recording, TooLarge> {
+        let mut profile =
+            Profile::new(self.view, self.scale, self.detail).filtered(self.filter.clone());
+        let (mut stats, mut recorded) = (Stats::new(self.scale.mode), None);
+        for content in captures {
+            if let Err(problem) = self.add(&content, &mut profile, &mut stats, &mut recorded) {
+                let name = match &content {
+                    Content::File(path) => {
+                        path.file_name().unwrap_or_default().display().to_string()
+                    }
+                    Content::Memory(_) => "a capture".into(),
+                };
+                profile.notes.push(format!("{name} {problem}"));
+            }
+            if profile.nodes().len() > MOST_NODES || profile.samples().len() > MOST_SAMPLES {
+                return Err(TooLarge);
+            }
+        }
+        profile.notes.sort();
+        profile.notes.dedup();
+        profile.recorded = recorded.unwrap_or(profile.recorded);
+        profile.move_start(self.from);
+        let duration = self.to.duration_since(self.from).unwrap_or_default();
+        let selected = self.scale.shown(profile.total());
+        stats.selected = Some(selected);
+        stats.frequency = (1.0 / self.scale.period.as_secs_f64()).round() as u32;
+        let unit = match self.scale.mode {
+            Mode::Cpu => "samples",
+            Mode::Wait | Mode::Wall => "µs",
+        };
+        let about = About {
+            title: format!(
+                "{} from {}",
+                self.scale.mode.title(),
+                humantime::format_rfc3339_seconds(self.from)
+            ),
+            summary: format!(
+                "{:.1} s: {selected} {unit}. All targets, in the {:.0} s of history around it: {}",
+                duration.as_secs_f64(),
+                stats.seconds,
+                stats.summary()
+            ),
+            start: self.from,
+            duration,
+            scale: self.scale,
+        };
+        Ok(Recording::new(profile, about, stats))
+    }
+
+    fn add(
+        &self,
+        content: &Content,
+        profile: &mut Profile,
+        stats: &mut Stats,
+        recorded: &mut Option<crate::profile::Recorded>,
+    ) -> Result<(), String> {
+        let bytes = match content {
+            Content::Memory(bytes) => Arc::clone(bytes),
+            Content::File(path) => Arc::new(
+                std::fs::read(path).map_err(|it| format!("cannot be read: {}", cause(&it)))?,
+            ),
+        };
+        let saved = Saved::open(&bytes).map_err(|error| error.to_string())?;
+        let saved = saved.ok_or("has no profile")?;
+        let (mode, wanted) = (saved.recorded.mode, self.scale.mode);
+        if mode != wanted && mode != Mode::Wall {
+            return Err(format!(
+                "is left out: it has mode {mode}, which cannot show {wanted}"
+            ));
+        }
+        let since_start =
+            |time: SystemTime| time.duration_since(saved.start).unwrap_or(Duration::ZERO);
+        profile.filter_times(since_start(self.from), since_start(self.to));
+        let outcome = saved.read_into(profile);
+        stats.add(&outcome.stats);
+        *recorded = Some(recorded.map_or(saved.recorded, |it| it.and(saved.recorded)));
+        match outcome.damage {
+            Some(damage @ Damage::Corrupt) => Err(damage.to_string()),
+            Some(Damage::Unfinished) | None => Ok(()),
+        }
+    }
+}

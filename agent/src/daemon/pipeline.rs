@@ -1,0 +1,247 @@
+//! The way from the sampler to the history, for one set of sampling settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use awaitscope_ebpf::{DotnetMaps, Options, Sampler, now};
+use awaitscope_symbolizer::DebugSearch;
+use tokio::sync::oneshot;
+
+use super::config::{Layers, values};
+use super::recorder::Recorder;
+use super::state::State;
+use crate::capture::Capture;
+use crate::cli::{Mode, Stacks, View};
+use crate::debug_info::DebugOptions;
+use crate::debug_info::debuginfod::{self, OtherSignals};
+use crate::dotnet::Runtimes;
+use crate::dotnet::session::{Records, SessionThread};
+use crate::naming::{Message, Naming};
+use crate::profile::{Detail, Profile};
+use crate::spent::{Scale, Spent};
+use crate::stats::Stats;
+
+const DEFAULT_FREQUENCY: u32 = 19;
+/// Some 50 MB. They pile up while a debug file is fetched.
+const MOST_UNNAMED_SAMPLES: u64 = 50_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampling {
+    pub frequency: u32,
+    pub mode: Mode,
+    stacks: Stacks,
+    bridge: bool,
+    debug_dirs: Vec<PathBuf>,
+    allow_unsafe_kernel: bool,
+}
+
+impl Sampling {
+    pub fn read(layers: &mut Layers<'_>) -> Self {
+        Self {
+            frequency: (layers.get("frequency", values::number(1..=100_000)))
+                .unwrap_or(DEFAULT_FREQUENCY),
+            mode: layers.get("mode", values::choice).unwrap_or_default(),
+            stacks: layers.get("stacks", values::choice).unwrap_or_default(),
+            bridge: layers.get("bridge", values::boolean).unwrap_or(false),
+            debug_dirs: layers.paths("debug_dirs"),
+            allow_unsafe_kernel: (layers.get("allow_unsafe_kernel", values::boolean))
+                .unwrap_or(false),
+        }
+    }
+
+    pub fn local_search(&self) -> Result<DebugSearch> {
+        DebugOptions::of(self.debug_dirs.clone()).local_search()
+    }
+
+    /// Does all that can be refused, while another pipeline may still run.
+    pub fn load(&self) -> Result<Loaded> {
+        let mut search = self.local_search()?;
+        let (sampler, maps) = Sampler::load(&Options {
+            frequency: self.mode.has_cpu().then_some(self.frequency),
+            switches: self.mode.has_waits(),
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+        })?;
+        search.server = debuginfod::from_environment(OtherSignals::AreHandled)?;
+        let sampling = self.clone();
+        Ok(Loaded {
+            sampling,
+            sampler,
+            maps,
+            search,
+        })
+    }
+}
+
+pub struct Loaded {
+    sampling: Sampling,
+    sampler: Sampler,
+    maps: DotnetMaps,
+    search: DebugSearch,
+}
+
+pub struct Pipeline {
+    pub sampling: Sampling,
+    pub capture: Capture,
+    pub recorder: Recorder,
+    outlet: Outlet,
+    sessions: SessionThread,
+}
+
+/// Passes messages to the naming thread, and drops the samples that it has no time for.
+struct Outlet {
+    state: Arc<State>,
+    naming: Naming,
+    frequency: u32,
+    sent: u64,
+    dropped_samples: u64,
+    dropped_waits: u64,
+    /// Of the pipelines before this one.
+    earlier: (Stats, u64),
+}
+
+impl Pipeline {
+    pub fn start(loaded: Loaded, state: &Arc<State>) -> Result<Self> {
+        let Loaded {
+            sampling,
+            sampler,
+            maps,
+            search,
+        } = loaded;
+        let Sampling {
+            frequency,
+            mode,
+            stacks,
+            ..
+        } = sampling;
+        let scale = Scale {
+            mode,
+            period: Duration::from_secs(1) / frequency,
+        };
+        let earlier = {
+            let mut status = state.status();
+            (status.scale, status.search) = (scale, search.clone());
+            (status.stats.clone(), status.overflow)
+        };
+        state.note_named(0);
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
+        let (recorder, follower, began) =
+            Recorder::new(state.clone(), format!("{} on {host}", mode.title()));
+        let profile = Profile::new(
+            View {
+                stacks,
+                lines: false,
+            },
+            scale,
+            Detail::Stream,
+        );
+        let naming = Naming::start(profile, search, Some(follower))?;
+        naming.send(vec![began]);
+        let records = match stacks {
+            Stacks::Physical => Records::Unwanted,
+            Stacks::Logical if sampling.bridge => Records::Bridge,
+            Stacks::Logical => Records::Socket,
+        };
+        let sessions = SessionThread::start(mode, records)?;
+        let runtimes = Runtimes::new(maps, mode, stacks, sessions.sessions());
+        let mut capture = Capture::new(sampler, mode, stacks, runtimes)?;
+        capture.name_threads();
+        let outlet = Outlet {
+            state: Arc::clone(state),
+            naming,
+            frequency: frequency * u32::from(mode.has_cpu()),
+            sent: 0,
+            dropped_samples: 0,
+            dropped_waits: 0,
+            earlier,
+        };
+        Ok(Self {
+            sampling,
+            capture,
+            recorder,
+            outlet,
+            sessions,
+        })
+    }
+
+    pub fn tick(&mut self) {
+        self.outlet.send(self.capture.tick());
+    }
+
+    /// Has all so far written to the history. Those `waiting` are told when it is.
+    pub fn save(&mut self, waiting: Vec<oneshot::Sender<()>>) {
+        let stats = self.tell_counts();
+        (self.outlet.naming).send(self.recorder.order(stats, self.outlet.sent, waiting, false));
+    }
+
+    /// Brings the status's counts up to date. Returns this pipeline's.
+    pub fn tell_counts(&mut self) -> Stats {
+        self.outlet.tell(self.capture.stats_so_far())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.outlet.naming.has_ended()
+    }
+
+    /// Lets go of the apps, and waits until the history has the last sample.
+    pub fn finish(mut self) -> Result<()> {
+        // First what there is, since a runtime may be slow to end its session.
+        self.tick();
+        self.save(Vec::new());
+        let (last, stats) = self.capture.finish();
+        self.outlet.send(last);
+        let stats = self.outlet.tell(stats);
+        (self.outlet.naming).send(
+            self.recorder
+                .order(stats, self.outlet.sent, Vec::new(), true),
+        );
+        let named = self.outlet.naming.finish();
+        drop(self.sessions);
+        named.map(drop)
+    }
+}
+
+impl Outlet {
+    fn send(&mut self, mut messages: Vec<Message>) {
+        let (time, named) = (now(), self.state.named());
+        messages.retain(|message| {
+            let Message::Sample(sample) = message else {
+                return true;
+            };
+            let fits = self.sent.saturating_sub(named) < MOST_UNNAMED_SAMPLES;
+            match (fits, sample.spent == Spent::Cpu) {
+                (false, true) => self.dropped_samples += 1,
+                (false, false) => self.dropped_waits += 1,
+                (true, true) => {
+                    let latency = Duration::from_nanos(time.saturating_sub(sample.time));
+                    self.state
+                        .instruments
+                        .join_latency
+                        .observe(latency.as_secs_f64());
+                }
+                (true, false) => {}
+            }
+            self.sent += u64::from(fits);
+            fits
+        });
+        self.naming.send(messages);
+    }
+
+    fn tell(&self, mut stats: Stats) -> Stats {
+        stats.frequency = self.frequency;
+        stats.samples -= self.dropped_samples;
+        stats.lost += self.dropped_samples;
+        stats.waits.lose("naming_behind", self.dropped_waits);
+        let mut total = stats.clone();
+        if self.earlier.0.taken > 0 || self.earlier.0.mode.has_waits() {
+            total.add(&self.earlier.0);
+        }
+        let mut status = self.state.status();
+        (status.stats, status.overflow) = (total, self.earlier.1 + self.dropped_samples);
+        stats
+    }
+}

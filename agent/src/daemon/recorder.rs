@@ -1,0 +1,265 @@
+//! Cuts the named samples into captures: the history's, and the windows that are pushed.
+//!
+//! The capture thread decides, and sends an order beside each message of progress. The naming thread
+//! carries it out, once it has named all that came before.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, SystemTime};
+
+use awaitscope_ebpf::now;
+use tokio::sync::oneshot;
+
+use super::state::State;
+use crate::naming::{Follower, Message, News, Progress};
+use crate::profile::Profile;
+use crate::saved::Encoder;
+use crate::saved::container::{self, Kind};
+use crate::stats::Stats;
+
+/// A window takes this long at most to end with the history's capture.
+const SLACK: Duration = Duration::from_secs(1);
+/// The time of day has been set if it is this far from where the samples' clock puts it.
+const JUMP: Duration = Duration::from_secs(1);
+
+/// Gets each window as a complete capture, on the naming thread.
+pub type Sink = Arc<dyn Fn(Vec<u8>) + Send + Sync>;
+
+/// A time by both clocks.
+#[derive(Clone, Copy)]
+struct Moment {
+    of_day: SystemTime,
+    since_start: Duration,
+}
+
+impl Moment {
+    fn after(self, earlier: Self) -> Duration {
+        self.since_start.saturating_sub(earlier.since_start)
+    }
+}
+
+struct Order {
+    at: Moment,
+    ends_capture: bool,
+    /// The window ends, and this gets the next one.
+    next_window: Option<Option<Sink>>,
+    is_last: bool,
+    /// The samples that the naming thread has been sent so far.
+    sent: u64,
+    waiting: Vec<oneshot::Sender<()>>,
+}
+
+/// The capture thread's end.
+pub struct Recorder {
+    state: Arc<State>,
+    orders: Sender<Order>,
+    clock_at_start: u64,
+    capture_began: Moment,
+    window_began: Moment,
+    windows: Option<(Duration, Sink)>,
+    has_new_sink: bool,
+}
+
+impl Recorder {
+    /// The message is the first for the naming thread.
+    pub fn new(state: Arc<State>, title: String) -> (Self, Box<dyn Follower>, Message) {
+        let (orders, received) = channel();
+        let (of_day, clock_at_start) = (SystemTime::now(), now());
+        let start = Moment {
+            of_day,
+            since_start: Duration::ZERO,
+        };
+        let writer = Writer {
+            state: Arc::clone(&state),
+            orders: received,
+            capture: Piece::new(&title, start, Stats::default()),
+            capture_bytes: 0,
+            window: None,
+            title,
+        };
+        let recorder = Self {
+            state,
+            orders,
+            clock_at_start,
+            capture_began: start,
+            window_began: start,
+            windows: None,
+            has_new_sink: false,
+        };
+        (
+            recorder,
+            Box::new(writer),
+            Message::Began(of_day, clock_at_start),
+        )
+    }
+
+    /// From the next order on, `sink` gets a window at least this often. Each sample is in one.
+    #[expect(dead_code, reason = "no store is pushed to yet")]
+    pub fn windows(&mut self, windows: Option<(Duration, Sink)>) {
+        (self.windows, self.has_new_sink) = (windows, true);
+    }
+
+    /// The messages that have all so far written, and then tell those `waiting`.
+    pub fn order(
+        &mut self,
+        stats: Stats,
+        sent: u64,
+        waiting: Vec<oneshot::Sender<()>>,
+        is_last: bool,
+    ) -> Vec<Message> {
+        let at = Moment {
+            of_day: SystemTime::now(),
+            since_start: Duration::from_nanos(now() - self.clock_at_start),
+        };
+        let (age, window_age) = (at.after(self.capture_began), at.after(self.window_began));
+        let expected = self.capture_began.of_day + age;
+        let jump = (at.of_day.duration_since(expected)).unwrap_or_else(|back| back.duration());
+        let window_is_due =
+            (self.windows.as_ref()).is_some_and(|it| window_age + SLACK / 2 >= it.0);
+        // A window ends with the capture, so two that are nearly due go together.
+        let slack = if window_is_due { SLACK } else { Duration::ZERO };
+        let is_full = self.state.capture_is_full(age + slack);
+        let ends_capture = is_last || is_full || jump > JUMP;
+        let ends_window = ends_capture || window_is_due || std::mem::take(&mut self.has_new_sink);
+        if ends_capture {
+            self.capture_began = at;
+            self.state.capture_bytes.store(0, Relaxed);
+        }
+        if ends_window {
+            self.window_began = at;
+        }
+        let sink = || self.windows.as_ref().map(|it| Arc::clone(&it.1));
+        let next_window = ends_window.then(sink);
+        // If the naming thread has died, the daemon learns of it elsewhere.
+        let _ = (self.orders).send(Order {
+            at,
+            ends_capture,
+            next_window,
+            is_last,
+            sent,
+            waiting,
+        });
+        let progress = Progress {
+            duration: at.since_start,
+            stats,
+        };
+        let settle = (ends_capture || ends_window).then_some(Message::Settle);
+        let messages = settle
+            .into_iter()
+            .chain([Message::Progress(Box::new(progress))]);
+        messages
+            .chain(ends_capture.then_some(Message::Renew))
+            .collect()
+    }
+}
+
+/// A capture that is being made.
+struct Piece {
+    encoder: Encoder,
+    began: Moment,
+    /// The counts at that time.
+    before: Stats,
+}
+
+impl Piece {
+    fn new(title: &str, began: Moment, before: Stats) -> Self {
+        let encoder = Encoder::new(title.into()).since(began.of_day, began.since_start);
+        Self {
+            encoder,
+            began,
+            before,
+        }
+    }
+
+    fn block(&mut self, profile: &Profile, at: Moment, stats: &Stats) -> Vec<u8> {
+        let (duration, mut stats) = (at.after(self.began), stats.since(&self.before));
+        stats.seconds = duration.as_secs_f64();
+        self.encoder.summary(profile, duration, &stats);
+        container::block(Kind::Profile, &self.encoder.take(profile))
+    }
+}
+
+/// The naming thread's end.
+struct Writer {
+    state: Arc<State>,
+    orders: Receiver<Order>,
+    title: String,
+    capture: Piece,
+    capture_bytes: u64,
+    window: Option<(Piece, Sink)>,
+}
+
+impl Writer {
+    fn add_to_history(&mut self, profile: &Profile, news: &News, order: &Order, stats: &Stats) {
+        let groups = news.drafts.iter().map(|(group, samples)| (*group, samples));
+        let groups = Vec::from_iter(
+            groups
+                .chain([(0, &news.samples)])
+                .filter(|it| !it.1.is_empty()),
+        );
+        let is_needed = !groups.is_empty() || !news.settled.is_empty();
+        // An idle daemon leaves the disk alone.
+        if !(is_needed || order.ends_capture && self.capture_bytes > 0) {
+            return self.state.history().prune();
+        }
+        for (group, samples) in groups {
+            self.capture.encoder.samples(profile, group, samples);
+        }
+        self.capture.encoder.settled(news.settled.clone());
+        let mut bytes = match self.capture_bytes {
+            0 => container::header(),
+            _ => Vec::new(),
+        };
+        bytes.extend(self.capture.block(profile, order.at, stats));
+        bytes.extend(
+            order
+                .ends_capture
+                .then(container::end)
+                .into_iter()
+                .flatten(),
+        );
+        self.capture_bytes += bytes.len() as u64;
+        let began = self.capture.began;
+        let span = (began.of_day, began.of_day + order.at.after(began));
+        let mut history = self.state.history();
+        history.append(span, &bytes, news.samples.len() as u64);
+        if order.ends_capture {
+            history.complete();
+        }
+    }
+}
+
+impl Follower for Writer {
+    fn follow(&mut self, profile: &Profile, mut news: News) {
+        let Some(Progress { stats, .. }) = news.progress.take() else {
+            return;
+        };
+        let order = self
+            .orders
+            .recv()
+            .expect("one comes before each message of progress");
+        self.add_to_history(profile, &news, &order, &stats);
+        if order.ends_capture {
+            (self.capture, self.capture_bytes) =
+                (Piece::new(&self.title, order.at, stats.clone()), 0);
+        }
+        self.state.capture_bytes.store(self.capture_bytes, Relaxed);
+        if let Some((window, _)) = self.window.as_mut().filter(|_| !news.samples.is_empty()) {
+            window.encoder.samples(profile, 0, &news.samples);
+        }
+        if let Some(next) = order.next_window {
+            if let Some((mut window, sink)) = self.window.take() {
+                let block = window.block(profile, order.at, &stats);
+                sink([container::header(), block, container::end()].concat());
+            }
+            let next = next.filter(|_| !order.is_last);
+            self.window = next.map(|sink| (Piece::new(&self.title, order.at, stats), sink));
+        }
+        self.state.note_named(order.sent);
+        for waiting in order.waiting {
+            // Its request may be over.
+            let _ = waiting.send(());
+        }
+    }
+}
