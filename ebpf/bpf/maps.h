@@ -6,7 +6,8 @@
 #include "walk.h"
 
 enum {
-    POOL_WORDS = 1 << 22,
+    POOL_WORDS = 1 << 24,
+    SEGMENT_WORDS = 1 << 18,
     MAX_PROCESSES = 16384,
     MAX_KERNEL_FRAMES = 127,
     MAX_EVIDENCE_WORDS = 1024 + 2,
@@ -33,6 +34,8 @@ struct process {
     u64 ring;
     // The agent's lease on it, or 0.
     u64 lease;
+    // Random, and new with each description.
+    u64 salt;
 };
 
 enum message { MESSAGE_SAMPLE, MESSAGE_WALK, MESSAGE_PAGE, MESSAGE_RETURN };
@@ -107,17 +110,21 @@ struct counters {
     u64 absences_refused;
 };
 
-struct pool {
-    u32 words[POOL_WORDS];
-};
-
-// One array that the agent maps, so an update needs no system call and never blocks.
-struct {
+// An array that the agent maps, so an update needs no system call and never blocks.
+struct segment {
     MAP_NUMBER(type, MAP_ARRAY);
     MAP_NUMBER(map_flags, MAP_MMAPABLE);
     MAP_NUMBER(max_entries, 1);
+    MAP_NUMBER(key_size, sizeof(u32));
+    MAP_NUMBER(value_size, SEGMENT_WORDS * sizeof(u32));
+};
+
+// The agent adds a segment before it uses any word of that.
+struct {
+    MAP_NUMBER(type, MAP_ARRAY_OF_MAPS);
+    MAP_NUMBER(max_entries, POOL_WORDS / SEGMENT_WORDS);
     MAP_TYPE(key, u32);
-    MAP_TYPE(value, struct pool);
+    struct segment *values[];
 } pool SECTION(".maps");
 
 // By process id, as the agent sees it.

@@ -10,7 +10,7 @@
 enum remote_map { REMOTE_LAYOUTS, REMOTE_SHAPES, REMOTE_HINTS };
 struct remote {
     const void *context;
-    const struct pool *pool;
+    const u32 *pool;
     bool (*read)(const void *context, u64 address, void *to, u32 size);
     bool (*look_up)(const void *context, u32 map, const void *key, void *value);
     void (*deliver)(const void *context, const void *sample, u64 size, const struct walk *walk);
@@ -39,13 +39,16 @@ static void *bpf_map_lookup_elem(void *map, const void *key)
         return &session->scratch;
     if (map == &dotnet_scratch)
         return &session->heap;
-    if (map == &pool)
-        return (void *)session->remote->pool;
     if (map == &dotnet_layouts)
         return look_up(REMOTE_LAYOUTS, key, &session->layout);
     if (map == &dotnet_shapes)
         return look_up(REMOTE_SHAPES, key, &session->shape);
     return map == &dotnet_hints ? look_up(REMOTE_HINTS, key, &session->hint) : NULL;
+}
+
+static const u32 *segment_words(u32 number)
+{
+    return pool_holds(number * SEGMENT_WORDS) ? session->remote->pool + number * SEGMENT_WORDS : NULL;
 }
 
 static long bpf_probe_read_user(void *to, u32 size, u64 from)
@@ -69,7 +72,7 @@ static void sample_sleeper(const struct remote *remote, const struct sleeper *sl
     const struct process *process = &sleeper->description;
     if (!(process->flags & PROCESS_MANAGED) && !may_be_dispatching(process->ring, sleeper->own_thread))
         return;
-    struct run run = {&session->scratch, {remote->pool}};
+    struct run run = {&session->scratch};
     struct sample *sample = &run.scratch->sample;
     run.scratch->process = *process;
     run.scratch->walk = sleeper->walk;

@@ -27,9 +27,9 @@ SECTION("perf_event") int take_sample(struct saved_registers *interrupted)
     u64 image = image_of(task);
     if (!is_sampled(process, image))
         return 0;
-    struct run run = {only_element(&scratch), {only_element(&pool)}};
+    struct run run = {only_element(&scratch)};
     struct counters *count = only_element(&counters);
-    if (!run.scratch || !run.memory.pool || !count)
+    if (!run.scratch || !count)
         return 0;
 
     struct sample *sample = &run.scratch->sample;
@@ -58,8 +58,8 @@ SECTION("raw_tracepoint/sched_switch") int follow_switch(struct switch_arguments
     note_return(KERNEL_FIELD((struct task_struct *)change->next, pid), 0);
     if (!note_departure((u8)change->preempted))
         return 0;
-    struct run run = {only_element(&scratch), {only_element(&pool)}};
-    if (run.scratch && run.memory.pool)
+    struct run run = {only_element(&scratch)};
+    if (run.scratch)
         send_departure(add_user_side(&run, bpf_get_current_task_btf()));
     return 0;
 }
@@ -98,7 +98,7 @@ SECTION("raw_tracepoint/sched_process_fork") int follow_fork(struct fork_argumen
         bpf_map_delete_elem(&processes, &child_id);
         return 0;
     }
-    struct process entry = {.flags = PROCESS_SAMPLED | PROCESS_FOLLOWED, .image = image_of(child)};
+    struct process entry = {.flags = PROCESS_SAMPLED | PROCESS_FOLLOWED, .image = image_of_unchecked(child)};
     if (!(parent->flags & PROCESS_SAMPLED))
         entry.flags |= PROCESS_BEFORE_EXEC;
     struct counters *count = only_element(&counters);

@@ -4,15 +4,27 @@
 
 #include "maps.h"
 
-struct memory {
-    const struct pool *pool;
-};
+// Here there is only one, so its address is NULL.
+struct memory;
+
+#ifdef __bpf__
+INLINE const u32 *segment_words(u32 number)
+{
+    void *segment = bpf_map_lookup_elem(&pool, &number);
+    return segment ? only_element(segment) : NULL;
+}
+#else
+// remote.c defines it.
+static const u32 *segment_words(u32 number);
+#endif
 
 INLINE u32 pool_word(const struct memory *memory, u32 index)
 {
+    (void)memory;
+    const u32 *words = segment_words(index / SEGMENT_WORDS);
     u64 wide = index;
     OPAQUE(wide);
-    return memory->pool->words[wide & (POOL_WORDS - 1)];
+    return words ? words[wide % SEGMENT_WORDS] : 0;
 }
 
 // What does not fit in the pool is known to the agent alone.
@@ -37,7 +49,9 @@ INLINE bool process_bytes(const struct memory *memory, u64 address, void *to, u3
 
 #include "managed.h"
 
-enum { FRAME_IS_NATIVE = 1 };
+enum { FRAME_IS_NATIVE = 1, BLOCK_WORDS = 128 };
+// No address of a block looks like this.
+enum { NO_BLOCK = sizeof(u64) };
 
 struct scratch {
     struct process process;
@@ -48,6 +62,9 @@ struct scratch {
     // Where a loop over user memory has got to, and where it ends.
     u64 cursor;
     u64 cursor_end;
+    // A copy of a part of the stack.
+    u64 block_start;
+    u64 block[BLOCK_WORDS];
     // Each user frame's stack pointer, with FRAME_IS_NATIVE if it is in an ELF file that describes it.
     u64 frame_bottoms[MAX_FRAMES];
     struct sample sample;
@@ -63,7 +80,6 @@ struct {
 // What a loop's callback gets.
 struct run {
     struct scratch *scratch;
-    struct memory memory;
 };
 
 INLINE u64 words_used(const struct sample *sample)
@@ -81,6 +97,17 @@ INLINE bool push_word(struct sample *sample, u16 *count, u64 word)
     sample->words[used] = word;
     *count += 1;
     return true;
+}
+
+// Adds the frame that the walk is at.
+INLINE bool push_frame(struct scratch *state, u64 is_native)
+{
+    u64 index = state->sample.user_frames;
+    OPAQUE(index);
+    if (index >= MAX_FRAMES)
+        return false;
+    state->frame_bottoms[index] = state->walk.registers[SP] | is_native;
+    return push_word(&state->sample, &state->sample.user_frames, state->walk.pc);
 }
 
 INLINE bool push_evidence(struct sample *sample, u64 word)

@@ -55,9 +55,9 @@ INLINE bool hand_over_walk(struct run *run, struct task_struct *task)
         return false;
     // Their values lie in the frames that are done, which are not copied.
     u64 unused;
-    read_register(&run->memory, walk, FP, &unused);
-    read_register(&run->memory, walk, SPARE, &unused);
-    read_register(&run->memory, walk, LINK, &unused);
+    read_register(NULL, walk, FP, &unused);
+    read_register(NULL, walk, SPARE, &unused);
+    read_register(NULL, walk, LINK, &unused);
 
     struct walk_message *message = bpf_ringbuf_reserve(&messages, sizeof(*message), 0);
     if (!message)

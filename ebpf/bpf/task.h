@@ -78,30 +78,42 @@ __attribute__((noinline)) u32 id_for_agent(u64 task)
     return 0;
 }
 
+INLINE u32 process_for_agent(struct task_struct *task)
+{
+    return id_for_agent((u64)KERNEL_FIELD(task, group_leader));
+}
+
+// As image_of, for a task that the verifier takes for a mere number.
+INLINE u64 image_of_unchecked(struct task_struct *task)
+{
+    struct task_struct *leader = KERNEL_FIELD(task, group_leader);
+    return KERNEL_FIELD(leader, start_time) + KERNEL_FIELD(task, self_exec_id);
+}
+
+// The rest is for tasks that the verifier knows to be such, whose fields can be read without a call.
+
+// Names the program that the task runs: it changes at each exec, and when the PID is used again.
+INLINE u64 image_of(struct task_struct *task)
+{
+    return task->group_leader->start_time + task->self_exec_id;
+}
+
 INLINE u32 thread_for_agent(struct task_struct *task)
 {
+    if (agent_namespace == INITIAL_PID_NAMESPACE)
+        return task->pid;
     u64 address;
     // A global function takes numbers, and a copy turns a checked pointer into one.
     bpf_probe_read_kernel(&address, sizeof(address), &task);
     return id_for_agent(address);
 }
 
-INLINE u32 process_for_agent(struct task_struct *task)
-{
-    return id_for_agent((u64)KERNEL_FIELD(task, group_leader));
-}
-
 // The task's id as it sees it itself.
 INLINE u32 own_thread_id(struct task_struct *task)
 {
+    if (task->thread_pid->level == 0)
+        return task->pid;
     struct pid *pid = KERNEL_FIELD(task, thread_pid);
     struct upid *number = number_at(pid, KERNEL_FIELD(pid, level));
     return KERNEL_FIELD(number, nr);
-}
-
-// Names the program that the task runs: it changes at each exec, and when the PID is used again.
-INLINE u64 image_of(struct task_struct *task)
-{
-    struct task_struct *leader = KERNEL_FIELD(task, group_leader);
-    return KERNEL_FIELD(leader, start_time) + KERNEL_FIELD(task, self_exec_id);
 }

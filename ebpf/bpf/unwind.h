@@ -74,10 +74,15 @@ INLINE struct restored restore(const struct walk *walk, u32 number, u32 kind, s3
     return (struct restored){walk->registers[source], known, walk->indirect >> source & 1};
 }
 
+INLINE bool may_return_to(const struct walk *walk, u64 return_address, u64 cfa)
+{
+    return return_address >= LOWEST_CODE && !(return_address >> ADDRESS_BITS) && cfa >= walk->registers[SP];
+}
+
 INLINE bool return_to(struct walk *walk, u64 return_address, u64 cfa, struct restored frame, struct restored spare)
 {
     return_address &= walk->address_mask;
-    if (return_address < LOWEST_CODE || return_address >> ADDRESS_BITS || cfa < walk->registers[SP])
+    if (!may_return_to(walk, return_address, cfa))
         return stop(walk, END_BAD_FRAME);
     walk->pc = return_address - 1;
     walk->registers[SP] = cfa;

@@ -17,7 +17,7 @@ INLINE bool starts_on_new_stack(struct task_struct *task, const struct system_ca
     if (call->number == CALL_CLONE3)
         read_user_word(call->first_argument + stack_in_arguments, &stack);
     // The arguments of a thread are on its creator's stack, and may be gone.
-    return stack != 0 || KERNEL_FIELD(task, pid) != KERNEL_FIELD(task, tgid);
+    return stack != 0 || task->pid != task->tgid;
 }
 
 INLINE void start_walk(struct walk *walk, struct task_struct *task)
@@ -29,7 +29,7 @@ INLINE void start_walk(struct walk *walk, struct task_struct *task)
     walk->indirect = 0;
     walk->end = END_NOT_YET;
 
-    if (KERNEL_FIELD(task, flags) & TASK_EXITING) {
+    if (task->flags & TASK_EXITING) {
         walk->end = END_EXITING;
     } else if (walk->flags & WALK_32_BIT) {
         // Its registers and calls have other numbers.

@@ -4,7 +4,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::machine::REGISTERS;
 
-pub const POOL_WORDS: u32 = 1 << 22;
+pub const POOL_WORDS: u32 = 1 << 24;
+pub const SEGMENT_WORDS: u32 = 1 << 18;
 pub const MAX_FRAMES: usize = 1024;
 pub const PAGE_BYTES: usize = 4096;
 
@@ -38,6 +39,7 @@ pub struct Process {
     pub mapping_count: u32,
     pub ring: u64,
     pub lease: u64,
+    pub salt: u64,
 }
 
 // SAFETY: integers without padding, which `IntoBytes` checks.

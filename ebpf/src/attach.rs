@@ -1,59 +1,33 @@
-//! Connects the object's programs and its pool to the kernel.
+//! Connects the object's programs to the kernel.
 
-use std::io;
-use std::os::fd::AsFd;
+use std::ffi::CStr;
+use std::os::fd::{AsFd, OwnedFd};
 
-use aya::Ebpf;
-use aya::maps::Map;
-use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
-use memmap2::MmapOptions;
+use aya::programs::ProgramError;
 
+use crate::loader::{Loader, calls};
 use crate::timer::Sampling;
 use crate::timers::Timers;
-use crate::{Pool, SamplerError, timer};
+use crate::{SamplerError, timer};
 
-pub fn program<'a>(programs: &'a mut Ebpf, name: &str) -> &'a mut Program {
-    programs.program_mut(name).expect("the object defines it")
-}
-
-/// A raw tracepoint needs neither tracefs nor kprobes.
-pub fn follow_forks(programs: &mut Ebpf) -> Result<(), ProgramError> {
-    let program: &mut RawTracePoint = program(programs, "follow_fork").try_into()?;
-    program.load()?;
-    program.attach("sched_process_fork").map(drop)
+/// The program runs until the result is closed. A raw tracepoint needs neither tracefs nor kprobes.
+pub fn to_tracepoint(loader: &Loader, program: &str, at: &CStr) -> Result<OwnedFd, ProgramError> {
+    let program = loader.load(program)?;
+    Ok(calls::attach_to_tracepoint(program.as_fd(), at)?)
 }
 
 /// Without a `frequency`, they bring only notices.
-pub fn attach_to_timers(
-    programs: &mut Ebpf,
+pub fn to_timers(
+    loader: &Loader,
     cpus: &[u32],
     frequency: Option<u32>,
 ) -> Result<Timers, SamplerError> {
-    let Some(frequency) = frequency else {
-        return Timers::open(cpus, None).map_err(SamplerError::at(timer::OPENING));
-    };
-    let loaded = <&mut PerfEvent>::try_from(program(programs, "take_sample"))
-        .and_then(|program| program.load().and_then(|()| program.fd()))
-        .map_err(SamplerError::at("load the sampler"))?;
-    let period_nanoseconds = 1_000_000_000 / u64::from(frequency.max(1));
-    let program = loaded.as_fd().try_clone_to_owned();
-    let timers = program.and_then(|program| {
-        Timers::open(
-            cpus,
-            Some(Sampling {
-                period_nanoseconds,
-                program,
-            }),
-        )
+    let sampling = frequency.map(|frequency| {
+        loader.load("take_sample").map(|program| Sampling {
+            period_nanoseconds: 1_000_000_000 / u64::from(frequency.max(1)),
+            program,
+        })
     });
-    timers.map_err(SamplerError::at(timer::OPENING))
-}
-
-pub fn map_pool(map: Map) -> io::Result<Pool> {
-    let Map::Array(array) = map else {
-        return Err(io::ErrorKind::InvalidData.into());
-    };
-    let mut options = MmapOptions::new();
-    // SAFETY: the map has this size for good, and the BPF programs only read it.
-    Pool::with_shared(unsafe { options.len(Pool::SHARED_BYTES).map_mut(&array.fd().as_fd()) }?)
+    let sampling = (sampling.transpose()).map_err(SamplerError::at("load the sampler"))?;
+    Timers::open(cpus, sampling).map_err(SamplerError::at(timer::OPENING))
 }

@@ -1,14 +1,14 @@
 //! What the BPF program is told of .NET processes. `bpf/dotnet/abi.h` gives the structures, and
 //! `awaitscope_dotnet::heap` makes them.
 
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-
-use aya::Ebpf;
-use aya::maps::{HashMap, IterableMap, MapData};
+use aya::Pod;
+use aya::maps::{HashMap, Map, MapData, MapError};
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::loader::Loader;
 use crate::{Pid, SamplerError};
+
+pub(crate) const MAPS: [&str; 3] = ["dotnet_layouts", "dotnet_shapes", "dotnet_hints"];
 
 #[repr(C)]
 #[derive(Clone, Copy, IntoBytes, Immutable)]
@@ -18,7 +18,7 @@ struct Process {
 }
 
 // SAFETY: integers without padding, which `IntoBytes` checks.
-unsafe impl aya::Pod for Process {}
+unsafe impl Pod for Process {}
 
 /// Stands for one process from one [`DotnetMaps::describe`] to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,25 +33,14 @@ pub struct DotnetMaps {
 }
 
 impl DotnetMaps {
-    pub(crate) fn take_from(programs: &mut Ebpf) -> Self {
-        let mut map = |name| programs.take_map(name).expect("the object defines it");
-        let typed = "the object defines it with this type";
-        Self {
-            layouts: map("dotnet_layouts").try_into().expect(typed),
-            shapes: map("dotnet_shapes").try_into().expect(typed),
-            hints: map("dotnet_hints").try_into().expect(typed),
+    pub(crate) fn open(loader: &Loader) -> Result<Self, SamplerError> {
+        let [layouts, shapes, hints] = MAPS;
+        Ok(Self {
+            layouts: loader.map(layouts, Map::HashMap)?,
+            shapes: loader.map(shapes, Map::HashMap)?,
+            hints: loader.map(hints, Map::HashMap)?,
             epochs: 0,
-        }
-    }
-
-    /// Of the layouts, the shapes and the hints.
-    pub(crate) fn descriptors(&self) -> io::Result<[OwnedFd; 3]> {
-        let copy = |map: &MapData| map.fd().as_fd().try_clone_to_owned();
-        Ok([
-            copy(self.layouts.map())?,
-            copy(self.shapes.map())?,
-            copy(self.hints.map())?,
-        ])
+        })
     }
 
     /// From now on, the samples of `process` have [`Evidence::Heap`](crate::Evidence::Heap). All that
@@ -72,13 +61,42 @@ impl DotnetMaps {
 
     /// Teaches the shape of the type whose method table is at `address`.
     pub fn teach_type(&mut self, epoch: Epoch, address: u64, shape: [u8; 12]) {
-        // A full map evicts, and the next sample that lacks the entry asks again.
-        let _ = self.shapes.insert([epoch.0, address], shape, 0);
+        teach(&mut self.shapes, [epoch.0, address], shape);
     }
 
     /// Teaches the hint for frames with this address.
     pub fn teach_frame(&mut self, epoch: Epoch, address: u64, hint: u32) {
-        // As above.
-        let _ = self.hints.insert([epoch.0, address], hint, 0);
+        teach(&mut self.hints, [epoch.0, address], hint);
+    }
+}
+
+/// A full map loses the half that has the oldest epochs. Any sample that lacks an entry asks again.
+/// The kernel's own eviction would need all of the map's memory from the start.
+fn teach<Value: Pod>(map: &mut HashMap<MapData, [u64; 2], Value>, key: [u64; 2], value: Value) {
+    if let Err(MapError::SyscallError(error)) = map.insert(key, value, 0)
+        && error.io_error.raw_os_error() == Some(libc::E2BIG)
+    {
+        let mut keys: Vec<_> = map.keys().map_while(Result::ok).collect();
+        keys.sort_by_key(|&[epoch, _]| epoch);
+        for old in &keys[..keys.len() / 2] {
+            let _ = map.remove(old);
+        }
+        let _ = map.insert(key, value, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_map_makes_room_at_the_cost_of_old_processes() {
+        let mut maps = DotnetMaps::open(&Loader::new(&[], false, |_, _| {}).unwrap()).unwrap();
+        for epoch in 1..=5 {
+            (0..4096).for_each(|address| maps.teach_type(Epoch(epoch), address, [0; 12]));
+        }
+        let keys: Vec<_> = maps.shapes.keys().flatten().collect();
+        let kept = [1, 2, 3, 4, 5].map(|epoch| keys.iter().filter(|it| it[0] == epoch).count());
+        assert_eq!(kept, [0, 0, 4096, 4096, 4096]);
     }
 }

@@ -1,16 +1,14 @@
 //! Tries the kernel's features one by one, to tell which of them the sampler lacks.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
 
 use aya::maps::MapType;
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported, is_map_supported, is_program_supported};
 
+use crate::loader::calls::NewMap;
+use crate::segments::MAPPABLE;
 use crate::{SamplerError, preflight, timer, timers};
-
-const BPF_MAP_CREATE: libc::c_int = 0;
-const BPF_F_MMAPABLE: u32 = 1 << 10;
 
 /// Something that the sampler needs of the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +44,7 @@ impl Feature {
     pub fn probe(self) -> Result<(), SamplerError> {
         let is_there = match self {
             Self::BpfCall => create_array(0).map_err(SamplerError::at("call bpf")),
-            Self::MappableArray => {
-                create_array(BPF_F_MMAPABLE).map_err(SamplerError::at("call bpf"))
-            }
+            Self::MappableArray => create_array(MAPPABLE).map_err(SamplerError::at("call bpf")),
             Self::RingBuffer => {
                 is_map_supported(MapType::RingBuf).map_err(SamplerError::at("call bpf"))
             }
@@ -70,20 +66,18 @@ impl Feature {
 
 /// False if the kernel does not know the `flags`.
 fn create_array(flags: u32) -> io::Result<bool> {
-    // The start of `bpf_attr`: type, sizes of key and value, number of entries, flags.
-    let attributes = [MapType::Array as u32, 4, 8, 1, flags];
-    let size = size_of_val(&attributes);
-    // SAFETY: the kernel reads `size` bytes, and takes the fields after them to be zero.
-    let map = unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_CREATE, attributes.as_ptr(), size) };
-    if map < 0 {
-        let error = io::Error::last_os_error();
-        return (error.raw_os_error() == Some(libc::EINVAL))
-            .then_some(false)
-            .ok_or(error);
+    let array = NewMap {
+        kind: MapType::Array as u32,
+        key_bytes: 4,
+        value_bytes: 8,
+        entries: 1,
+        flags,
+        ..Default::default()
+    };
+    match array.create() {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
+        created => created.map(|_| true),
     }
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    drop(unsafe { OwnedFd::from_raw_fd(map as i32) });
-    Ok(true)
 }
 
 fn open_clock() -> io::Result<bool> {

@@ -1,7 +1,7 @@
 //! The memory that holds unwind tables and mapping lists.
 //!
-//! The kernel sees the first 16 MiB. What does not fit there goes to memory of the agent's own, and
-//! walks through it are finished in the agent: slower, but as whole.
+//! The kernel sees the first 64 MiB, as far as they are used. What does not fit there goes to memory
+//! of the agent's own, and walks through it are finished in the agent: slower, but as whole.
 
 use std::io;
 use std::ops::Range;
@@ -13,11 +13,14 @@ use zerocopy::IntoBytes;
 
 use crate::abi::POOL_WORDS;
 use crate::encode;
+use crate::segments::Segments;
 
 /// Indices 0 and 1 stand for [`Rules::NotReady`] and [`Rules::None`].
 const FIRST_WORD: u32 = 2;
 /// 1 GiB of address space, which takes memory as it is written.
 const OVERFLOW_WORDS: u32 = 1 << 28;
+/// 8 MiB.
+const CROWDED_WORDS: u32 = 1 << 21;
 const MAPPING_WORDS: usize = 6;
 /// The kinds of mapping in `bpf/tables.h`.
 const NATIVE: u32 = 0;
@@ -74,32 +77,33 @@ struct Arena {
 #[derive(Debug)]
 pub struct Pool {
     arenas: [Arena; 2],
+    /// Of the first arena, if a kernel reads it.
+    segments: Option<Segments>,
     /// A running BPF program may still read what was just removed. The newer ones come first.
     retired: [Vec<Range<u32>>; 2],
 }
 
 impl Pool {
-    pub(crate) const SHARED_BYTES: usize = POOL_WORDS as usize * 4;
-
     /// A pool that no kernel reads.
     pub fn private() -> io::Result<Self> {
-        Self::with_shared(MmapMut::map_anon(Self::SHARED_BYTES)?)
+        Self::new(None)
     }
 
-    pub(crate) fn with_shared(shared: MmapMut) -> io::Result<Self> {
-        let overflow = MmapOptions::new()
-            .len(OVERFLOW_WORDS as usize * 4)
-            .no_reserve_swap()
-            .map_anon()?;
-        let arenas = [
-            (shared, FIRST_WORD..POOL_WORDS),
-            (overflow, POOL_WORDS..POOL_WORDS + OVERFLOW_WORDS),
-        ];
-        Ok(Self {
-            arenas: arenas.map(|(bytes, words)| Arena {
-                bytes,
+    pub(crate) fn new(segments: Option<Segments>) -> io::Result<Self> {
+        let arena = |first: u32, words: Range<u32>| {
+            let mut options = MmapOptions::new();
+            options.len((words.end - first) as usize * 4);
+            io::Result::Ok(Arena {
+                bytes: options.no_reserve_swap().map_anon()?,
                 free: RangeAllocator::new(words),
-            }),
+            })
+        };
+        Ok(Self {
+            arenas: [
+                arena(0, FIRST_WORD..POOL_WORDS)?,
+                arena(POOL_WORDS, POOL_WORDS..POOL_WORDS + OVERFLOW_WORDS)?,
+            ],
+            segments,
             retired: Default::default(),
         })
     }
@@ -151,9 +155,9 @@ impl Pool {
         self.retired[0].push(list.0);
     }
 
-    /// Whether the part that the kernel sees is more than half full.
+    /// Whether it holds so much that a table should wait until it is needed.
     pub fn is_crowded(&self) -> bool {
-        self.arenas[0].free.total_available() < POOL_WORDS / 2
+        POOL_WORDS - self.arenas[0].free.total_available() > CROWDED_WORDS
     }
 
     /// Makes the room of what was removed before the last call free again.
@@ -182,10 +186,20 @@ impl Pool {
         let length = u32::try_from(words.len())
             .ok()
             .filter(|&length| length > 0)?;
-        let mut arenas = self.arenas.iter_mut();
-        let range = arenas.find_map(|arena| arena.free.allocate_range(length).ok())?;
+        let shared = self.allocate_shared(length);
+        let range = shared.or_else(|| self.arenas[1].free.allocate_range(length).ok())?;
         let (arena, at) = Self::place(range.start);
         self.arenas[arena].bytes[at..][..words.len() * 4].copy_from_slice(words.as_bytes());
+        Some(range)
+    }
+
+    fn allocate_shared(&mut self, length: u32) -> Option<Range<u32>> {
+        let Arena { bytes, free } = &mut self.arenas[0];
+        let range = free.allocate_range(length).ok()?;
+        if (self.segments.as_mut()).is_some_and(|it| it.cover(bytes, range.end).is_err()) {
+            free.free_range(range);
+            return None;
+        }
         Some(range)
     }
 

@@ -124,7 +124,7 @@ fn can_lock_up(release: &str, build: &str) -> bool {
     })
 }
 
-fn version(text: &str) -> Option<[u32; 3]> {
+pub(crate) fn version(text: &str) -> Option<[u32; 3]> {
     let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(str::parse);
     let mut next = || numbers.next()?.ok();
     Some([next()?, next()?, next().unwrap_or(0)])

@@ -2,17 +2,16 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use zerocopy::FromBytes;
 
 use crate::abi::{Envelope, PAGE_BYTES, Sleeper, Walk};
 use crate::host_walk::read_process;
+use crate::loader::{Loader, calls};
 use crate::machine::STACK_POINTER;
-use crate::{DotnetMaps, End, Pid, Pool, Sample, UnfinishedWalk, messages, now};
+use crate::{End, Pid, Pool, Sample, SamplerError, UnfinishedWalk, messages, now};
 
-const BPF_MAP_LOOKUP_ELEM: libc::c_int = 1;
 /// As in `bpf/stack_copy.h`.
 const MAX_COPIED_PAGES: u64 = 64;
 const RED_ZONE: u64 = 128;
@@ -60,12 +59,8 @@ unsafe extern "C" fn look_up(
     key: *const c_void,
     value: *mut c_void,
 ) -> bool {
-    let map = context.maps[map as usize].as_raw_fd();
-    // The start of `bpf_attr`. The descriptor is a u32 with padding, and both machines are little endian.
-    let attributes = [map as u64, key as u64, value as u64];
-    let size = size_of_val(&attributes);
-    // SAFETY: promised by the caller. The kernel takes the fields after these to be zero.
-    unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_LOOKUP_ELEM, &attributes, size) == 0 }
+    // SAFETY: promised by the caller.
+    unsafe { calls::look_up(context.maps[map as usize].as_fd(), key.cast(), value.cast()) }
 }
 
 /// # Safety
@@ -78,8 +73,9 @@ unsafe extern "C" fn deliver(context: &Context<'_>, sample: *const u8, size: u64
 }
 
 impl Remote {
-    pub fn new(dotnet: &DotnetMaps) -> io::Result<Self> {
-        let maps = dotnet.descriptors()?;
+    pub fn new(loader: &Loader) -> Result<Self, SamplerError> {
+        let [layouts, shapes, hints] = crate::dotnet::MAPS.map(|name| loader.descriptor(name));
+        let maps = [layouts?, shapes?, hints?];
         Ok(Self { maps })
     }
 

@@ -1,31 +1,36 @@
 //! Loads the programs, tells them what to watch, and collects what they send.
 
 use std::collections::HashSet;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
-use aya::{Ebpf, EbpfLoader};
+use aya::maps::{HashMap, Map, MapData, PerCpuArray};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use zerocopy::IntoBytes;
 
 use crate::abi::{self, Counters};
-use crate::attach::{attach_to_timers, follow_forks, map_pool};
-use crate::machine::{OBJECT, address_mask};
+use crate::buffer::Buffer;
+use crate::loader::Loader;
+use crate::machine::address_mask;
 use crate::messages::Assembler;
-use crate::switches::{MAX_THREADS, Switches};
+use crate::segments::Segments;
+use crate::sizes::Sizes;
+use crate::switches::Switches;
 use crate::timers::{Timers, online_cpus};
 use crate::{
-    AbsenceId, DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, now, preflight,
+    AbsenceId, DotnetMaps, Event, Image, MappingList, Pid, Pool, SamplerError, attach, now,
+    preflight,
 };
 
 /// `BPF_EXIST`: an entry that the fork program has dropped stays dropped.
 const UPDATE_ONLY: u64 = 2;
-/// Notices come from the whole machine, so they end a wait at most this often.
-const TIME_BETWEEN_NOTICES: Duration = Duration::from_millis(4);
-
-/// Per second and CPU, as far as the buffer's size goes.
-const USUAL_SWITCHES: u32 = 1000;
+/// Notices come from the whole machine, so they end a wait at most once in so many periods of the
+/// clock. No more samples of a CPU can meet outdated mappings.
+const PERIODS_BETWEEN_NOTICES: u32 = 4;
+/// But no oftener than this, which also holds without a clock and while children are followed.
+const SHORTEST_TIME_BETWEEN_NOTICES: Duration = Duration::from_millis(4);
 
 /// How to sample.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +86,7 @@ pub struct Sampler {
     switches: Option<Switches>,
     /// The processes that run .NET.
     managed: HashSet<Pid>,
-    messages: RingBuf<MapData>,
+    messages: Buffer,
     processes: HashMap<MapData, u32, abi::Process>,
     counters: PerCpuArray<MapData, Counters>,
     pool: Pool,
@@ -89,9 +94,10 @@ pub struct Sampler {
     /// Events that earlier ones of another CPU or buffer may still overtake.
     held_back: Vec<Event>,
     running: bool,
-    /// When a notice last ended a wait.
+    /// When notices were last taken.
     last_notice: Instant,
-    programs: Ebpf,
+    time_between_notices: Duration,
+    _forks: OwnedFd,
 }
 
 impl Sampler {
@@ -107,41 +113,39 @@ impl Sampler {
         let namespace = namespace
             .map_err(SamplerError::at("read /proc/self"))?
             .ino() as u32;
-        let rate = options.frequency.unwrap_or(0) + u32::from(options.switches) * USUAL_SWITCHES;
-        // Half a second of samples of 1 KiB.
-        let buffer_bytes = (cpus.len() as u64 * u64::from(rate) * 512)
-            .clamp(4 << 20, 64 << 20)
-            .next_power_of_two();
-        let mut programs = EbpfLoader::new()
-            .override_global("agent_namespace", &namespace, true)
-            .override_global("address_mask", &address_mask(), true)
-            .map_max_entries("messages", buffer_bytes as u32)
-            .map_max_entries("threads", if options.switches { MAX_THREADS } else { 1 })
-            .load(OBJECT)
-            .map_err(SamplerError::at("create BPF maps"))?;
-        follow_forks(&mut programs).map_err(SamplerError::at("attach to forks"))?;
-        let timers = attach_to_timers(&mut programs, &cpus, options.frequency)?;
-
-        let dotnet = DotnetMaps::take_from(&mut programs);
-        let switches = (options.switches).then(|| Switches::attach(&mut programs, &dotnet));
-        let mut map = |name| programs.take_map(name).expect("the object defines it");
-        let typed = "the object defines it with this type";
+        let (sizes, mask) = (Sizes::new(options, cpus.len()), address_mask());
+        let constants = [
+            ("agent_namespace", namespace.as_bytes()),
+            ("address_mask", mask.as_bytes()),
+        ];
+        let loader = Loader::new(&constants, options.switches, |name, map| {
+            sizes.adjust(name, map)
+        })?;
+        let forks = attach::to_tracepoint(&loader, "follow_fork", c"sched_process_fork")
+            .map_err(SamplerError::at("attach to forks"))?;
         let sampler = Self {
-            timers,
-            switches: switches.transpose()?,
+            timers: attach::to_timers(&loader, &cpus, options.frequency)?,
+            switches: (options.switches.then(|| Switches::attach(&loader))).transpose()?,
             managed: HashSet::new(),
-            messages: RingBuf::try_from(map("messages"))
+            messages: Buffer::open(loader.descriptor("messages")?, sizes.buffer_bytes as usize)
                 .map_err(SamplerError::at("map samples"))?,
-            processes: map("processes").try_into().expect(typed),
-            counters: map("counters").try_into().expect(typed),
-            pool: map_pool(map("pool")).map_err(SamplerError::at("map the unwind tables"))?,
+            processes: loader.map("processes", Map::HashMap)?,
+            counters: loader.map("counters", Map::PerCpuArray)?,
+            pool: Pool::new(Some(Segments::new(loader.descriptor("pool")?)))
+                .map_err(SamplerError::at("map the unwind tables"))?,
             assembler: Assembler::default(),
             held_back: Vec::new(),
             running: false,
             last_notice: Instant::now(),
-            programs,
+            time_between_notices: (options.frequency)
+                .and_then(|hertz| {
+                    Duration::from_secs(PERIODS_BETWEEN_NOTICES.into()).checked_div(hertz)
+                })
+                .unwrap_or_default()
+                .max(SHORTEST_TIME_BETWEEN_NOTICES),
+            _forks: forks,
         };
-        Ok((sampler, dotnet))
+        Ok((sampler, DotnetMaps::open(&loader)?))
     }
 
     /// Starts the samples and the notices.
@@ -160,6 +164,9 @@ impl Sampler {
 
     /// Adds a process. Until it is published, its walks are unfinished.
     pub fn watch(&mut self, process: Pid, watch: Watch) -> Result<(), SamplerError> {
+        if flags(watch) & abi::PROCESS_FOLLOWED != 0 {
+            self.time_between_notices = SHORTEST_TIME_BETWEEN_NOTICES;
+        }
         let entry = abi::Process {
             flags: flags(watch),
             ..Default::default()
@@ -180,6 +187,8 @@ impl Sampler {
             mapping_count,
             ring: description.ring.address,
             lease: description.ring.lease,
+            // Each such hasher has new keys.
+            salt: RandomState::new().hash_one(process),
         };
         // It fails only for a process that is no longer watched.
         let _ = self.processes.insert(process.0, entry, UPDATE_ONLY);
@@ -209,7 +218,7 @@ impl Sampler {
         let Some(switches) = &self.switches else {
             return Ok(0);
         };
-        let found = switches.sample_sleepers(&mut self.programs, &self.pool, again)?;
+        let found = switches.sample_sleepers(&self.pool, again)?;
         self.held_back
             .extend(found.samples.into_iter().map(Event::Sample));
         Ok(found.missed)
@@ -248,10 +257,8 @@ impl Sampler {
     /// A notice is urgent: until it is taken, new code may be walked by the rules of what it
     /// replaced, and a short process may take its files with it.
     pub fn wait(&mut self, timeout: Duration, others: &[BorrowedFd<'_>]) {
-        // SAFETY: the descriptor stays open as long as `self.messages` lives.
-        let messages = unsafe { BorrowedFd::borrow_raw(self.messages.as_raw_fd()) };
         let all = (others.iter().copied())
-            .chain([messages])
+            .chain([self.messages.as_fd()])
             .chain(self.timers.handles());
         let readable = |file| PollFd::from_borrowed_fd(file, PollFlags::IN);
         let mut all: Vec<_> = all.map(readable).collect();
@@ -260,7 +267,7 @@ impl Sampler {
             poll(files, Timespec::try_from(time).ok().as_ref()) == Ok(0)
         };
         let first_timer = others.len() + 1;
-        let deaf = TIME_BETWEEN_NOTICES.saturating_sub(self.last_notice.elapsed());
+        let deaf = (self.time_between_notices).saturating_sub(self.last_notice.elapsed());
         if !deaf.is_zero() && !times_out(&mut all[..first_timer], deaf.min(timeout)) {
             return;
         }
@@ -275,10 +282,12 @@ impl Sampler {
         self.pool.collect();
         let horizon = if self.running { now() } else { u64::MAX };
         let mut events = std::mem::take(&mut self.held_back);
-        while let Some(message) = self.messages.next() {
-            events.extend(self.assembler.take(&message));
-        }
+        (self.messages).read(|message| events.extend(self.assembler.take(message)));
+        let without_notices = events.len();
         self.timers.read(&mut events);
+        if events.len() > without_notices {
+            self.last_notice = Instant::now();
+        }
         if self.running {
             self.timers.follow_cpus(&mut events);
         }

@@ -1,19 +1,15 @@
 //! The program on context switches, and the one that lists the threads that are off the CPU.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
 
-use aya::maps::{HashMap, MapData};
-use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{Iter, ProgramError, RawTracePoint};
-use aya::{Btf, Ebpf};
+use aya::maps::{HashMap, Map, MapData};
 use zerocopy::FromBytes;
 
-use crate::attach::program;
+use crate::loader::{Loader, calls};
 use crate::remote::Remote;
-use crate::{AbsenceId, DotnetMaps, Pool, Sample, SamplerError, abi};
-
-/// Threads of all watched processes together.
-pub const MAX_THREADS: u32 = 1 << 15;
+use crate::{AbsenceId, Pool, Sample, SamplerError, abi, attach};
 
 /// What a look at the threads that are off the CPU gave.
 #[derive(Debug, Default)]
@@ -24,29 +20,23 @@ pub struct Sleepers {
 }
 
 pub struct Switches {
-    link: Option<RawTracePointLink>,
+    link: Option<OwnedFd>,
+    lister: OwnedFd,
     threads: HashMap<MapData, u32, abi::Thread>,
     remote: Remote,
 }
 
 impl Switches {
-    /// A raw tracepoint needs neither tracefs nor kprobes.
-    pub fn attach(programs: &mut Ebpf, dotnet: &DotnetMaps) -> Result<Self, SamplerError> {
-        let types = Btf::from_sys_fs().map_err(SamplerError::at("read the kernel's types"))?;
-        (lister(programs).and_then(|lister| lister.load("task", &types)))
+    pub fn attach(loader: &Loader) -> Result<Self, SamplerError> {
+        let lister = (loader.load("list_sleepers"))
             .map_err(SamplerError::at("load the lister of threads"))?;
-        let link = <&mut RawTracePoint>::try_from(program(programs, "follow_switch"))
-            .and_then(|program| {
-                program.load()?;
-                let link = program.attach("sched_switch")?;
-                program.take_link(link)
-            })
+        let link = attach::to_tracepoint(loader, "follow_switch", c"sched_switch")
             .map_err(SamplerError::at("attach to context switches"))?;
-        let threads = programs.take_map("threads").map(TryInto::try_into);
         Ok(Self {
             link: Some(link),
-            threads: (threads.and_then(Result::ok)).expect("the object defines it with this type"),
-            remote: Remote::new(dotnet).map_err(SamplerError::at("share BPF maps"))?,
+            lister,
+            threads: loader.map("threads", Map::HashMap)?,
+            remote: Remote::new(loader)?,
         })
     }
 
@@ -62,12 +52,11 @@ impl Switches {
 
     pub fn sample_sleepers(
         &self,
-        programs: &mut Ebpf,
         pool: &Pool,
         again: impl Fn(AbsenceId) -> bool,
     ) -> Result<Sleepers, SamplerError> {
         let mut found = Sleepers::default();
-        let list = list(programs)?;
+        let list = self.list().map_err(SamplerError::at("list the threads"))?;
         let records = list.chunks_exact(size_of::<abi::Sleeper>());
         for sleeper in records.flat_map(abi::Sleeper::read_from_bytes) {
             let (id, is_news) = (sleeper.absence.id(), sleeper.is_news != 0);
@@ -83,22 +72,10 @@ impl Switches {
         }
         Ok(found)
     }
-}
 
-fn lister(programs: &mut Ebpf) -> Result<&mut Iter, ProgramError> {
-    program(programs, "list_sleepers").try_into()
-}
-
-fn list(programs: &mut Ebpf) -> Result<Vec<u8>, SamplerError> {
-    let action = "list the threads";
-    let link = lister(programs).and_then(|lister| {
-        let link = lister.attach()?;
-        lister.take_link(link)
-    });
-    let file = link.map_err(SamplerError::at(action))?.into_file();
-    let mut bytes = Vec::new();
-    (file.map_err(SamplerError::at(action))?)
-        .read_to_end(&mut bytes)
-        .map_err(SamplerError::at(action))?;
-    Ok(bytes)
+    fn list(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::from(calls::iterate(self.lister.as_fd())?).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
 }

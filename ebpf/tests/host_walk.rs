@@ -113,8 +113,8 @@ fn tables_that_the_kernel_has_no_room_for_serve_as_well() {
         file_offset: 0,
         rules: Rules::None,
     };
-    // Six words each, of 4 Mi less the two that are reserved.
-    pool.add_mappings((0..((4 << 20) - 2) / 6).map(filler));
+    // Six words each, of 16 Mi less the two that are reserved.
+    pool.add_mappings((0..((16 << 20) - 2) / 6).map(filler));
     assert!(pool.is_crowded());
     walk_with(pool);
 }

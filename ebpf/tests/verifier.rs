@@ -2,6 +2,8 @@
 
 use std::os::fd::AsFd;
 
+use awaitscope_ebpf::{CodeMapping, Description, End, Event, Options, Pid, Rules, Sampler, Watch};
+use awaitscope_symbolizer::unwind::{Rule, UnwindTable};
 use libbpf_rs::ObjectBuilder;
 use libbpf_rs::Program;
 use libbpf_rs::query::ProgInfoIter;
@@ -38,13 +40,53 @@ fn libbpf_loads_the_object_well_within_the_verifiers_limit() {
 }
 
 #[test]
-fn aya_loads_and_attaches_it() {
-    let options = awaitscope_ebpf::Options {
+fn the_agents_loader_takes_it_too_and_the_pool_grows() {
+    let options = Options {
         frequency: Some(99),
         switches: true,
         allow_unsafe_kernel: false,
     };
-    let (mut sampler, _) = awaitscope_ebpf::Sampler::load(&options).unwrap();
+    let (mut sampler, _) = Sampler::load(&options).unwrap();
     assert_eq!(sampler.watched(), []);
     assert_eq!(sampler.sample_sleepers(|_| true).unwrap(), 0);
+
+    // Over 1 MiB of rows come before the one that holds for all of this program.
+    const ROWS: u32 = 300_000;
+    const REACH: u32 = 1 << 28;
+    let filler = (0..ROWS / 2).map(|row| (2 * row..2 * row + 1, Rule::Unsupported));
+    let table = UnwindTable::from_ranges(filler.chain([(ROWS..ROWS + 2 * REACH, Rule::Root)]));
+    let table = sampler.pool().add_table(&table).unwrap();
+    let start = (spin as fn() as usize as u64).saturating_sub(REACH.into());
+    let code = start..start + 2 * u64::from(REACH);
+    let mappings = sampler.pool().add_mappings([CodeMapping {
+        addresses: code.clone(),
+        file_offset: ROWS.into(),
+        rules: Rules::Table(&table),
+    }]);
+    let own = Pid(std::process::id());
+    sampler.watch(own, Watch::Process).unwrap();
+    let description = Description {
+        watch: Watch::Process,
+        image: None,
+        serial: 1,
+        mappings: &mappings,
+        ring: Default::default(),
+    };
+    sampler.publish(own, &description);
+    sampler.start().unwrap();
+    let mut samples = (0..10_000).flat_map(|_| {
+        spin();
+        sampler.drain()
+    });
+    let end = samples.find_map(|event| match event {
+        Event::Sample(it) if it.user.first().is_some_and(|at| code.contains(at)) => Some(it.end),
+        _ => None,
+    });
+    assert_eq!(end, Some(End::Root));
+}
+
+fn spin() {
+    for turn in 0..1_000_000 {
+        std::hint::black_box(turn);
+    }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 /// As in `ebpf/bpf/maps.h`.
-const POOL_BYTES: u64 = 16 << 20;
+const SEGMENT_BYTES: u64 = 1 << 20;
 const PROCESS_MAP: [&str; 3] = ["map_type:\t1\n", "key_size:\t4\n", "max_entries:\t16384\n"];
 
 /// See the module's description.
@@ -49,17 +49,21 @@ impl Footprint {
 }
 
 fn pool_bytes(agent: u32, maps: &str) -> u64 {
-    let start_of_pool = |line: &str| {
+    let start_of_segment = |line: &str| {
         let (start, end) = line.split(' ').next()?.split_once('-')?;
         let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
-        (line.ends_with("bpf-map") && end - start == POOL_BYTES).then_some(start)
+        (line.ends_with("bpf-map") && end - start == SEGMENT_BYTES).then_some(start)
     };
-    let start = maps.lines().find_map(start_of_pool).unwrap();
-    let mut pool = vec![0; POOL_BYTES as usize];
     let memory = File::open(format!("/proc/{agent}/mem")).unwrap();
-    memory.read_exact_at(&mut pool, start).unwrap();
-    let used = pool.chunks(4096).filter(|page| **page != [0; 4096]);
-    used.count() as u64 * 4096
+    let used_pages = |start| {
+        let mut segment = vec![0; SEGMENT_BYTES as usize];
+        memory.read_exact_at(&mut segment, start).unwrap();
+        let used = segment.chunks(4096).filter(|page| **page != [0; 4096]);
+        used.count() as u64
+    };
+    let segments = maps.lines().filter_map(start_of_segment);
+    let pages = segments.map(used_pages).reduce(|sum, more| sum + more);
+    pages.expect("the pool has a segment") * 4096
 }
 
 /// The number of entries in the agent's BPF map of processes.

@@ -5,8 +5,6 @@
 
 #include "../helpers.h"
 
-enum { MAP_LRU_HASH = 9 };
-
 struct dotnet_layout {
     // Where the runtime keeps the bounds of its heap, and a count that is not 0 while objects move.
     u64 heap_start_at;
@@ -86,9 +84,9 @@ struct {
     MAP_TYPE(value, struct dotnet_process);
 } dotnet_layouts SECTION(".maps");
 
-// By method table. The evidence names what is missing here, so an evicted entry comes back.
+// By method table. The evidence names what is missing here, so the agent may remove any entry.
 struct {
-    MAP_NUMBER(type, MAP_LRU_HASH);
+    MAP_NUMBER(type, MAP_HASH);
     MAP_NUMBER(max_entries, 16384);
     MAP_TYPE(key, struct dotnet_key);
     MAP_TYPE(value, struct dotnet_shape);
@@ -96,7 +94,7 @@ struct {
 
 // By the address of a call. The same holds.
 struct {
-    MAP_NUMBER(type, MAP_LRU_HASH);
+    MAP_NUMBER(type, MAP_HASH);
     MAP_NUMBER(max_entries, 32768);
     MAP_TYPE(key, struct dotnet_key);
     MAP_TYPE(value, u32);
