@@ -5,20 +5,19 @@ use crate::{SourceFrame, demangle};
 
 /// Gives an inlined `frame` a path, if it is of that kind.
 pub(crate) fn qualify(frame: &mut SourceFrame) {
-    let name = frame
-        .symbol
-        .as_deref()
-        .filter(|name| !demangle::is_mangled(name));
-    let module = frame.file.as_deref().and_then(module_of);
-    let (Some(name), Some(module)) = (name, module) else {
+    let name = (frame.symbol.as_deref()).filter(|name| !demangle::is_mangled(name));
+    let Some((name, module)) =
+        name.and_then(|name| Some((name, module_of(frame.file.as_deref()?)?)))
+    else {
         return;
     };
     let name = name.split('<').next().unwrap_or(name);
-    frame.symbol = Some(match (name.starts_with('{'), frame.line) {
+    let qualified = match (name.starts_with('{'), frame.line) {
         (false, _) => format!("{module}::{name}"),
         (true, Some(line)) => format!("{module}::line#{line}"),
         (true, None) => module,
-    });
+    };
+    frame.symbol = Some(qualified.into());
 }
 
 /// By cargo's conventions: `…/tokio-1.2.3/src/runtime/task/mod.rs` is `tokio::runtime::task`.
@@ -69,7 +68,7 @@ mod tests {
                 line: Some(7),
             };
             super::qualify(&mut frame);
-            assert_eq!(frame.symbol.unwrap(), expected);
+            assert_eq!(frame.symbol.as_deref(), Some(expected));
         }
     }
 }

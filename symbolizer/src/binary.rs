@@ -150,6 +150,11 @@ impl Binary {
         })
     }
 
+    /// Tells its file from all others, and from what that held before. A build id can be forged.
+    pub(crate) fn version(&self) -> Option<&str> {
+        Some(&self.file.as_ref()?.version)
+    }
+
     pub(crate) fn has_dwarf(&self) -> bool {
         self.elf().is_some_and(|elf| elf.has_debug_symbols())
     }

@@ -10,6 +10,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use memmap2::Mmap;
 
+use crate::resident;
+
 /// A file that was written this lately may be written again. If it is small, it is copied.
 const FRESH_SECONDS: u64 = 3600;
 const LARGEST_COPY: usize = 1 << 20;
@@ -22,23 +24,35 @@ pub(crate) struct FileBytes {
     mapped: Arc<Mmap>,
     copy: Arc<[u8]>,
     pub is_fresh: bool,
+    /// Differs between files, and after each write.
+    pub version: String,
 }
 
 impl FileBytes {
     pub fn of(file: &File) -> io::Result<Self> {
         // SAFETY: the parsers check every length when they use it, so changed bytes give wrong
         // names at worst, and `are_current` guards against that.
-        let mapped = unsafe { Mmap::map(file) }?;
+        let mapped = Arc::new(unsafe { Mmap::map(file) }?);
+        resident::watch(&mapped);
+        let at = file.metadata()?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         let now = now.unwrap_or_default().as_secs().cast_signed();
-        let is_fresh = file.metadata()?.ctime().abs_diff(now) < FRESH_SECONDS;
+        let is_fresh = at.ctime().abs_diff(now) < FRESH_SECONDS;
         let length = match mapped.len() {
             all @ ..=LARGEST_COPY if is_fresh => all,
             all => all.min(COPIED_START),
         };
         Ok(Self {
             copy: mapped[..length].into(),
-            mapped: mapped.into(),
+            mapped,
+            version: format!(
+                "{:x}-{:x}-{:x}-{:x}.{:x}",
+                at.dev(),
+                at.ino(),
+                at.len(),
+                at.ctime(),
+                at.ctime_nsec()
+            ),
             is_fresh,
         })
     }

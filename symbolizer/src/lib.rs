@@ -25,6 +25,7 @@ mod file_bytes;
 pub mod jit;
 mod kernel;
 mod loaded;
+pub mod resident;
 mod search;
 mod survey;
 mod symbolizer;
@@ -33,6 +34,7 @@ pub mod unwind;
 
 pub use binary::{Binary, BinaryError, FileOffset};
 pub use demangle::FunctionName;
+pub use dwarf::SectionCache;
 pub use kernel::KernelSymbols;
 pub use loaded::file_from_memory;
 pub use search::{DebugFolder, DebugSearch, DebugServer, Files, HostFiles};

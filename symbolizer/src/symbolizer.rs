@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::dwarf::{Dwarf, Storage};
+use crate::dwarf::{Dwarf, Storage, text};
 use crate::search::{Candidate, Places, debug_file};
 use crate::symbols::{Plt, SymbolTable, mini};
 use crate::{
@@ -14,9 +14,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SourceFrame {
     /// The name as the file has it; see [`FunctionName`](crate::FunctionName).
-    pub symbol: Option<String>,
+    pub symbol: Option<Arc<str>>,
     /// The source file.
-    pub file: Option<String>,
+    pub file: Option<Arc<str>>,
     /// The line in it.
     pub line: Option<u32>,
 }
@@ -50,6 +50,9 @@ self_cell::self_cell! {
 pub struct Symbolizer(Loaded);
 
 impl Symbolizer {
+    /// For the [`cached_bytes`](Self::cached_bytes) of all binaries together.
+    pub const CACHE_BUDGET: usize = 3 << 20;
+
     /// For `binary`, which is at `path` in `files`. What it lacks of its debug info is looked for
     /// there and by `search`.
     pub fn new(
@@ -63,7 +66,7 @@ impl Symbolizer {
             path: path.into(),
             files,
             search: search.clone(),
-            storage: Storage::default(),
+            storage: Storage::new(search.unpacked.clone()),
         };
         Self(Loaded::new(owner, |owner| Tables::load(owner)))
     }
@@ -87,6 +90,17 @@ impl Symbolizer {
                     .is_some_and(|symbol| symbol.start == at)
             })
         })
+    }
+
+    /// About how much memory [`drop_cache`](Self::drop_cache) would free.
+    pub fn cached_bytes(&self) -> usize {
+        (self.0).with_dependent(|_, tables| tables.dwarf.as_ref().map_or(0, Dwarf::cached_bytes))
+    }
+
+    /// Forgets the functions and names that were read. The indexes that lead to them stay, so
+    /// the next address costs a read of its function, and not of its unit.
+    pub fn drop_cache(&self) {
+        (self.0).with_dependent(|_, tables| tables.dwarf.iter().for_each(Dwarf::drop_cache));
     }
 
     /// What the addresses so far needed and could not have: the first problem of each kind.
@@ -136,8 +150,9 @@ impl<'a> Tables<'a> {
             }
             None => (binary, places.binary.clone(), owner.path.clone()),
         };
-        let dwarf = (holder.elf().filter(|_| holder.has_dwarf()))
-            .and_then(|elf| Dwarf::load(&elf, at, &real_path, places, storage));
+        let dwarf = (holder.has_dwarf())
+            .then(|| Dwarf::load(holder, at, &real_path, places, storage))
+            .flatten();
 
         let mut symbol_source = NameSource::SymbolTable;
         if !files.iter().any(|file| file.has_symbol_table()) {
@@ -166,30 +181,26 @@ impl<'a> Tables<'a> {
     }
 
     fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        let symbol = self.symbols.find(address);
         let plt = self.plt.as_ref();
         if let Some(name) = plt.and_then(|plt| plt.name(address, &self.symbols)) {
             return vec![SourceFrame {
-                symbol: Some(name),
+                symbol: Some(name.into()),
                 ..SourceFrame::default()
             }];
         }
         let dwarf = self.dwarf.as_ref();
-        let mut frames = dwarf
-            .and_then(|dwarf| dwarf.frames(address).ok())
-            .unwrap_or_default();
+        let mut frames = dwarf.map_or(Vec::new(), |dwarf| dwarf.frames(address));
         frames.iter_mut().rev().skip(1).for_each(bare_rust::qualify);
-        if let Some(symbol) = symbol {
-            // A bare DWARF name lacks its namespace, or is an internal alias as in glibc.
-            let mut outermost = frames.pop().unwrap_or_default();
-            if !outermost
-                .symbol
-                .as_deref()
-                .is_some_and(demangle::is_mangled)
-            {
-                outermost.symbol = Some(String::from_utf8_lossy(symbol.name).into_owned());
-            }
-            frames.push(outermost);
+        // A bare DWARF name lacks its namespace, or is an internal alias as in glibc.
+        let outermost = frames.last().and_then(|frame| frame.symbol.as_deref());
+        if !outermost.is_some_and(demangle::is_mangled)
+            && let Some(symbol) = self.symbols.find(address)
+        {
+            let outermost = frames.pop().unwrap_or_default();
+            frames.push(SourceFrame {
+                symbol: Some(text(symbol.name)),
+                ..outermost
+            });
         }
         frames
     }

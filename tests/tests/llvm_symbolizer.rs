@@ -78,7 +78,7 @@ fn explain(
     if our_inlined != their_inlined || our_root.line != their_root.line {
         return None;
     }
-    let holds_address = |name: &Option<String>| {
+    let holds_address = |name: &Option<Arc<str>>| {
         let range = |symbol: &object::Symbol<'_, '_>| {
             symbol.address()
                 ..symbol.address()
@@ -102,7 +102,7 @@ fn explain(
     } else if their_root
         .symbol
         .as_ref()?
-        .starts_with(our_root.symbol.as_ref()?)
+        .starts_with(our_root.symbol.as_deref()?)
     {
         Some("the same name: llvm keeps the suffix that the optimizer gave the symbol")
     } else {

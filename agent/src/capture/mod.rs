@@ -92,6 +92,7 @@ pub struct Capture {
 impl Capture {
     /// Starts the sampler, with nothing to watch yet.
     pub fn new(mut sampler: Sampler, mode: Mode, stacks: Stacks, dotnet: Runtimes) -> Result<Self> {
+        awaitscope_symbolizer::resident::limit();
         // First, so that no change is missed between reading a process and watching it.
         sampler.start()?;
         Ok(Self {

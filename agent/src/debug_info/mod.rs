@@ -1,13 +1,16 @@
 //! Where the user says that debug info is.
 
 pub mod debuginfod;
+mod unpacked;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use awaitscope_symbolizer::{DebugFolder, DebugSearch};
 use clap::Args;
 
+use self::unpacked::UnpackedSections;
 use crate::console::cause;
 
 /// The options of every command that names native code.
@@ -36,6 +39,7 @@ impl DebugOptions {
         Ok(DebugSearch {
             folders: self.debug_dirs.iter().map(open).collect::<Result<_>>()?,
             server: None,
+            unpacked: UnpackedSections::of_user().map(|it| Arc::new(it) as _),
         })
     }
 }

@@ -3,11 +3,13 @@
 
 mod follower;
 mod generated;
+mod kernel;
 mod managed;
 mod module_file;
 mod namer;
 mod slots;
 mod stacks;
+mod thrift;
 pub mod unnamed;
 
 use std::fs::File;
@@ -134,6 +136,7 @@ impl Naming {
                     let frees = (batch.iter())
                         .any(|it| matches!(it, Message::ModuleGone(_) | Message::Renew));
                     batch.into_iter().for_each(|message| namer.take(message));
+                    namer.rest_if_due();
                     if frees {
                         give_back_free_memory();
                     }

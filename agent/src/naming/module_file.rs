@@ -11,6 +11,7 @@ use awaitscope_stitch::Role;
 use awaitscope_symbolizer::{
     Binary, DebugSearch, FileOffset, FunctionName, SourceFrame, Symbolizer,
 };
+use rustc_hash::FxHashMap;
 
 use super::{managed, unnamed};
 use crate::profile::{Frame, Kind};
@@ -70,6 +71,8 @@ pub struct ModuleNames {
     search: DebugSearch,
     symbolizer: OnceCell<Symbolizer>,
     symbols: Option<Symbols<Arc<Root>>>,
+    /// By symbol, with how many closures deep it is.
+    demangled: FxHashMap<Arc<str>, (Arc<str>, u8)>,
 }
 
 impl ModuleNames {
@@ -79,6 +82,7 @@ impl ModuleNames {
             search,
             symbolizer: OnceCell::new(),
             symbols: None,
+            demangled: FxHashMap::default(),
         }
     }
 
@@ -117,6 +121,15 @@ impl ModuleNames {
         )
     }
 
+    pub fn cached_bytes(&self) -> usize {
+        self.symbolizer.get().map_or(0, Symbolizer::cached_bytes)
+    }
+
+    pub fn drop_cache(&mut self) {
+        self.symbolizer.get().inspect(|it| it.drop_cache());
+        self.demangled = FxHashMap::default();
+    }
+
     pub fn is_binary(&self) -> bool {
         self.file.binary.is_some()
     }
@@ -127,7 +140,7 @@ impl ModuleNames {
     }
 
     /// The native frames at `offset`, outermost first; at least one.
-    pub fn frames(&self, offset: FileOffset, suspended: bool) -> Vec<Frame> {
+    pub fn frames(&mut self, offset: FileOffset, suspended: bool) -> Vec<Frame> {
         let symbolizer = self.symbolizer();
         let mut found = symbolizer
             .map(|names| names.frames(offset))
@@ -145,20 +158,21 @@ impl ModuleNames {
             .collect()
     }
 
-    fn frame(&self, source: SourceFrame, offset: FileOffset) -> Frame {
-        let name = source.symbol.as_deref().map(FunctionName::demangle);
-        let name = name
-            .filter(|name| !name.text.is_empty())
-            .unwrap_or_else(|| FunctionName {
-                text: unnamed::label(&self.file.shown_path, offset),
-                closures: 0,
-            });
+    fn frame(&mut self, source: SourceFrame, offset: FileOffset) -> Frame {
+        let name = source.symbol.map(|symbol| {
+            self.demangled.entry(symbol).or_insert_with_key(|symbol| {
+                let name = FunctionName::demangle(symbol);
+                (name.text.into(), name.closures)
+            })
+        });
+        let (name, closures) = (name.cloned().filter(|(name, _)| !name.is_empty()))
+            .unwrap_or_else(|| (unnamed::label(&self.file.shown_path, offset).into(), 0));
         Frame {
-            name: name.text.into(),
-            closures: name.closures,
+            name,
+            closures,
             kind: Kind::Native,
             module: Some(Arc::clone(&self.file.shown_path)),
-            file: source.file.map(Into::into),
+            file: source.file,
             line: source.line,
         }
     }

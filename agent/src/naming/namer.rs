@@ -1,18 +1,19 @@
 //! Turns each joined sample into a stack of the profile. Each address is named once.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use awaitscope_stitch::{Cause, Context, LogicalStack, Names, Role, Shown, Step};
-use awaitscope_symbolizer::{DebugSearch, FunctionName, KernelSymbols};
+use awaitscope_symbolizer::DebugSearch;
 use rustc_hash::FxHashMap;
 
 use super::follower::{Follower, News, Progress};
 use super::generated::{Gaps, HeldStacks, Unnamed};
+use super::kernel::Kernel;
 use super::managed::RuntimeNames;
 use super::module_file::ModuleNames;
 use super::slots::Slots;
 use super::stacks::{Pending, Presented, Wanted};
+use super::thrift::Thrift;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
 use crate::profile::{Frame, FrameId, Kind, Profile, Sample};
 use crate::spent::Spent;
@@ -33,7 +34,8 @@ pub struct Namer {
     modules: FxHashMap<ModuleId, ModuleNames>,
     runtimes: FxHashMap<RuntimeId, RuntimeNames>,
     told: Vec<Frame>,
-    kernel: LazyCell<KernelSymbols>,
+    kernel: Option<Kernel>,
+    thrift: Thrift,
     named: FxHashMap<(Place, bool), Box<[Named]>>,
     /// By the address of their names.
     held: FxHashMap<usize, HeldStacks>,
@@ -59,9 +61,8 @@ impl Namer {
             modules: FxHashMap::default(),
             runtimes: FxHashMap::default(),
             told: Vec::new(),
-            kernel: LazyCell::new(|| {
-                KernelSymbols::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
-            }),
+            kernel: None,
+            thrift: Thrift::start(),
             named: FxHashMap::default(),
             held: FxHashMap::default(),
             holds: 0,
@@ -106,6 +107,10 @@ impl Namer {
             Message::Settle => self.settle_all(),
             Message::Renew => self.renew(),
         }
+    }
+
+    pub fn rest_if_due(&mut self) {
+        self.thrift.rest_if_due(&mut self.modules);
     }
 
     pub fn into_profile(mut self) -> Profile {
@@ -276,6 +281,7 @@ impl Namer {
     }
 
     fn look_up(&mut self, place: Place, suspended: bool) -> Box<[Named]> {
+        self.thrift.before_address(&mut self.modules);
         let frames = match place {
             Place::Managed(runtime, number) => {
                 let names = self
@@ -299,10 +305,9 @@ impl Namer {
             Place::Anonymous(address) => vec![anonymous(address)],
             Place::Told(number) => vec![self.told[number as usize].clone()],
             Place::Stub => vec![Frame::bare("RuntimeStub", Kind::Managed)],
-            Place::Kernel(address) => vec![match self.kernel.name(address) {
-                Some(name) => Frame::bare(FunctionName::demangle(name).text, Kind::Kernel),
-                None => Frame::bare("[kernel]", Kind::Marker),
-            }],
+            Place::Kernel(address) => {
+                vec![self.kernel.get_or_insert_with(Kernel::open).frame(address)]
+            }
         };
         let named = |frame: Frame| {
             let role = Role::of(&frame.name);

@@ -166,6 +166,28 @@ impl Program<'_> {
     }
 }
 
+/// A program without types, for [`run`].
+pub fn load_runnable(name: &str, instructions: &[u64]) -> io::Result<OwnedFd> {
+    let attributes = NewProgram {
+        kind: bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32,
+        instruction_count: instructions.len() as u32,
+        instructions: address(instructions),
+        license: c"Dual MIT/GPL".as_ptr() as u64,
+        name: short_name(name),
+        ..Default::default()
+    };
+    // SAFETY: each address comes with its length, or is of a C string.
+    unsafe { open(BPF_PROG_LOAD, &attributes) }
+}
+
+/// Once, on this thread.
+pub fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<()> {
+    let (length, context) = (size_of_val(&argument) as u64, &raw const argument as u64);
+    let attributes = [number(program).into(), 0, 0, 0, 0, length, context];
+    // SAFETY: the kernel reads that many bytes.
+    unsafe { call(BPF_PROG_TEST_RUN, &attributes) }.map(drop)
+}
+
 /// The program runs there until the result is closed.
 pub fn attach_to_tracepoint(program: BorrowedFd<'_>, name: &std::ffi::CStr) -> io::Result<OwnedFd> {
     let attributes = [name.as_ptr() as u64, number(program).into()];

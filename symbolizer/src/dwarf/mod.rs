@@ -1,99 +1,136 @@
 //! Functions, inlined calls and lines from DWARF, wherever its parts are.
+//!
+//! The first address in a unit costs one pass over it, which leaves a small index. Later ones read
+//! only the entries that hold them, and what those give is cached until the caller drops it.
+//! addr2line keeps every row and call of a unit that it has touched, and can let go of none:
+//! `cargo xtask bench symbols` has what that costs.
 
+mod lines;
+mod ranges;
+mod scopes;
 mod sections;
 mod split;
+mod texts;
+mod unit_names;
+mod units;
+mod unpack;
 
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
-use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{AttributeValue, UnitRef};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::sections::Storage;
 use self::sections::{Reader, Sections};
-use self::split::SplitUnits;
-use crate::binary::Elf;
+use self::split::{Skeleton, SplitUnits};
+use self::texts::Texts;
+pub(crate) use self::texts::text;
+use self::unit_names::{Details, Index, Shared};
+use self::units::Units;
+pub use self::unpack::SectionCache;
 use crate::search::{Candidate, Places, supplement};
-use crate::{Problem, SourceFrame};
+use crate::{Binary, SourceFrame};
 
-/// A binary's DWARF. It is parsed unit by unit, when an address needs it.
+/// A binary's DWARF.
 pub(crate) struct Dwarf<'a> {
-    sections: Arc<gimli::Dwarf<Reader<'a>>>,
-    context: addr2line::Context<Reader<'a>>,
+    units: Units<'a>,
+    supplement: Option<Units<'a>>,
     split: SplitUnits<'a>,
     storage: &'a Storage,
+    /// `None` for a unit that cannot be opened.
+    indexes: RefCell<FxHashMap<usize, Option<Index<'a>>>>,
+    cache: RefCell<Cache<'a>>,
+}
+
+#[derive(Default)]
+struct Cache<'a> {
+    details: FxHashMap<usize, Box<Details<'a>>>,
+    texts: Texts,
+    bytes: usize,
 }
 
 impl<'a> Dwarf<'a> {
-    /// That of `elf`, which was found `at` a path that leads to `real_path`.
+    /// That of `file`, which was found `at` a path that leads to `real_path`.
     pub fn load(
-        elf: &Elf<'a>,
+        file: &'a Binary,
         at: Candidate<'a>,
         real_path: &Path,
         places: Places<'a>,
         storage: &'a Storage,
     ) -> Option<Self> {
-        let mut sections = Sections::new(elf, &at.path, storage).dwarf();
-        match supplement::find(elf, &at, real_path, &places) {
-            Ok(None) => {}
-            Ok(Some(found)) => {
-                let shared = storage.keep(found.binary).elf();
-                let shared = shared.map(|elf| Sections::new(&elf, &found.at.path, storage).dwarf());
-                sections.sup = shared.map(Arc::new);
-            }
-            Err(problem) => storage.report(problem),
-        }
-        let sections = Arc::new(sections);
-        let context = addr2line::Context::from_arc_dwarf(Arc::clone(&sections))
-            .inspect_err(|_| storage.report(Problem::Damaged(at.path.clone())));
+        let mut sections = Sections::new(file, &at.path, storage)?.dwarf();
+        let found = supplement::find(&file.elf()?, &at, real_path, &places);
+        let found = found.map_err(|problem| storage.report(problem));
+        let supplement = found.ok().flatten().and_then(|found| {
+            let shared = Sections::new(storage.keep(found.binary), &found.at.path, storage)?;
+            Some(Units::new(shared.dwarf().into(), &found.at.path, storage))
+        });
+        sections.sup = supplement.as_ref().map(|it| Arc::clone(&it.sections));
+        let units = Units::new(sections.into(), &at.path, storage);
+        units.checked(units.sections.units().next())?;
         Some(Self {
-            context: context.ok()?,
+            units,
+            supplement,
             split: SplitUnits::new(places, at, storage),
-            sections,
             storage,
+            indexes: RefCell::default(),
+            cache: RefCell::default(),
         })
     }
 
     /// The functions at `address`, innermost first.
-    pub fn frames(&self, address: u64) -> Result<Vec<SourceFrame>, gimli::Error> {
-        let mut lookup = self.context.find_frames(address);
-        let mut found = loop {
-            match lookup {
-                LookupResult::Output(found) => break found?,
-                LookupResult::Load { load, continuation } => {
-                    let unit = self.split.find(&load, self.storage);
-                    lookup = continuation.resume(unit.map(Arc::new));
-                }
+    pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let mut found = (self.units.at(address)).filter_map(|unit| self.frames_in(unit, address));
+        found.find(|frames| !frames.is_empty()).unwrap_or_default()
+    }
+
+    fn frames_in(&self, start: usize, address: u64) -> Option<Vec<SourceFrame>> {
+        let (mut indexes, cache) = (self.indexes.borrow_mut(), &mut *self.cache.borrow_mut());
+        let index = indexes.entry(start).or_insert_with(|| {
+            let unit = self.units.checked(self.units.open(start))?;
+            let skeleton = Skeleton::of(&unit, &self.units.sections);
+            let split = skeleton.and_then(|it| self.split.find(&it, self.storage));
+            Some(Index::new(&unit, split, &self.units))
+        });
+        let index = index.as_ref()?;
+        let details = match cache.details.entry(start) {
+            Entry::Occupied(details) => details.into_mut(),
+            Entry::Vacant(place) => {
+                let unit = self.units.open(start).ok()?;
+                place.insert(Details::new(unit, index, &mut cache.bytes).into())
             }
         };
-        let mut frames = Vec::new();
-        while let Some(frame) = found.next()? {
-            // An inlined call whose name is in a missing supplement.
-            frames.pop_if(|inner: &mut SourceFrame| inner.symbol.is_none());
-            let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
-            frames.push(SourceFrame {
-                symbol: frame
-                    .function
-                    .map(|function| function.name.to_string_lossy().into_owned()),
-                file: file.map(str::to_owned),
-                line: line.filter(|&line| line != 0),
-            });
-        }
-        Ok(frames)
+        let mut shared = Shared {
+            units: &self.units,
+            supplement: self.supplement.as_ref(),
+            texts: &mut cache.texts,
+            bytes: &mut cache.bytes,
+        };
+        Some(details.frames(address, index, &mut shared))
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        let cache = self.cache.borrow();
+        cache.bytes + cache.texts.bytes + self.files().map(Units::open_bytes).sum::<usize>()
+    }
+
+    pub fn drop_cache(&self) {
+        self.cache.take();
+        self.files().for_each(Units::close_all);
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Units<'a>> {
+        std::iter::once(&self.units).chain(&self.supplement)
     }
 
     /// Looks for every split unit. Returns how many there are, and how many of them are missing.
     pub fn count_split_units(&self) -> (usize, usize) {
         let (mut all, mut missing) = (0, 0);
-        for unit in self.units() {
-            let Some(dwo_id) = unit.dwo_id else { continue };
-            let name = unit.dwo_name().ok().flatten();
-            let skeleton = SplitDwarfLoad {
-                dwo_id,
-                comp_dir: unit.comp_dir,
-                path: name.and_then(|name| self.sections.attr_string(&unit, name).ok()),
-                parent: Arc::clone(&self.sections),
-            };
+        let units = self.units.all();
+        for skeleton in units.filter_map(|unit| Skeleton::of(&unit, &self.units.sections)) {
             all += 1;
             missing += usize::from(self.split.find(&skeleton, &Storage::default()).is_none());
         }
@@ -102,13 +139,8 @@ impl<'a> Dwarf<'a> {
 
     /// Whether it has Rust that was built with `debug = "line-tables-only"`.
     pub fn has_bare_rust(&self) -> bool {
-        (self.units()).any(|unit| is_bare_rust(unit.unit_ref(&self.sections)).unwrap_or(false))
-    }
-
-    fn units(&self) -> impl Iterator<Item = gimli::Unit<Reader<'a>>> {
-        let mut headers = self.sections.units();
-        std::iter::from_fn(move || headers.next().ok()?)
-            .filter_map(|header| self.sections.unit(header).ok())
+        let mut units = self.units.all();
+        units.any(|unit| is_bare_rust(unit.unit_ref(&self.units.sections)).unwrap_or(false))
     }
 }
 

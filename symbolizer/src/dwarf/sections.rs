@@ -1,15 +1,16 @@
 //! The bytes of DWARF sections, unpacked within bounds.
 
-use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::path::Path;
+use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfSection64;
 use object::{CompressionFormat, Endianness, Object, ObjectSection};
 use typed_arena::Arena;
 
+use super::unpack::{SectionCache, Unpacked};
 use crate::binary::Elf;
 use crate::{Binary, Problem};
 
@@ -33,12 +34,20 @@ const MOST_GROWTH: u64 = 64;
 #[derive(Default)]
 pub(crate) struct Storage {
     files: Arena<Binary>,
-    unpacked: Arena<Vec<u8>>,
+    unpacked: Arena<Unpacked>,
+    cache: Option<Arc<dyn SectionCache>>,
     unpacked_size: Cell<u64>,
     pub problems: RefCell<Vec<Problem>>,
 }
 
 impl Storage {
+    pub fn new(cache: Option<Arc<dyn SectionCache>>) -> Self {
+        Self {
+            cache,
+            ..Self::default()
+        }
+    }
+
     pub fn keep(&self, file: Binary) -> &Binary {
         self.files.alloc(file)
     }
@@ -59,7 +68,8 @@ impl Storage {
 
 /// The sections of one file.
 pub(crate) struct Sections<'a, 'f> {
-    elf: &'f Elf<'a>,
+    file: &'a Binary,
+    elf: Elf<'a>,
     path: &'f Path,
     storage: &'a Storage,
     /// How much more of it may be unpacked.
@@ -67,13 +77,14 @@ pub(crate) struct Sections<'a, 'f> {
 }
 
 impl<'a, 'f> Sections<'a, 'f> {
-    pub fn new(elf: &'f Elf<'a>, path: &'f Path, storage: &'a Storage) -> Self {
-        Self {
-            allowance: Cell::new((elf.data().len() as u64).saturating_mul(MOST_GROWTH)),
-            elf,
+    pub fn new(file: &'a Binary, path: &'f Path, storage: &'a Storage) -> Option<Self> {
+        Some(Self {
+            allowance: Cell::new((file.bytes().len() as u64).saturating_mul(MOST_GROWTH)),
+            elf: file.elf()?,
+            file,
             path,
             storage,
-        }
+        })
     }
 
     /// The DWARF of a binary, a debug file or a supplement.
@@ -114,17 +125,17 @@ impl<'a, 'f> Sections<'a, 'f> {
 
     fn unpack(&self, section: &ElfSection64<'a, '_, Endianness>) -> Option<&'a [u8]> {
         let packed = section.compressed_data().ok()?;
-        if packed.format != CompressionFormat::None {
-            // The decoders stop at the size that the header claims.
-            let size = packed.uncompressed_size;
-            let total = self.storage.unpacked_size.get().saturating_add(size);
-            let left = self.allowance.get().checked_sub(size);
-            self.allowance.set(left.filter(|_| total <= MOST_UNPACKED)?);
-            self.storage.unpacked_size.set(total);
+        if packed.format == CompressionFormat::None {
+            return Some(packed.data);
         }
-        Some(match packed.decompress().ok()? {
-            Cow::Borrowed(bytes) => bytes,
-            Cow::Owned(bytes) => self.storage.unpacked.alloc(bytes),
-        })
+        // The decoders stop at the size that the header claims.
+        let size = packed.uncompressed_size;
+        let total = self.storage.unpacked_size.get().saturating_add(size);
+        let left = self.allowance.get().checked_sub(size);
+        self.allowance.set(left.filter(|_| total <= MOST_UNPACKED)?);
+        self.storage.unpacked_size.set(total);
+        let key = (self.file.version()).map(|file| format!("{file}-{}", section.index().0));
+        let unpacked = Unpacked::new(packed, self.storage.cache.as_deref().zip(key))?;
+        Some(self.storage.unpacked.alloc(unpacked).bytes())
     }
 }

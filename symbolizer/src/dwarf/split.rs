@@ -6,21 +6,43 @@ use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use addr2line::SplitDwarfLoad;
 use gimli::{
     AttributeValue, DebugAbbrev, DebugInfo, Dwarf, DwarfPackage, DwoId, LittleEndian, SectionId,
     UnitHeader, UnitType,
 };
 
 use super::sections::{Reader, Sections, Storage};
+use super::units::Unit;
 use crate::Problem;
 use crate::search::{Candidate, Places, with_suffix};
 
 type Packages<'a> = OnceCell<Vec<(PathBuf, DwarfPackage<Reader<'a>>)>>;
 
+/// What the binary says of a split unit.
+pub(super) struct Skeleton<'a> {
+    id: DwoId,
+    built_in: Option<Reader<'a>>,
+    name: Option<Reader<'a>>,
+    parent: Arc<Dwarf<Reader<'a>>>,
+}
+
+impl<'a> Skeleton<'a> {
+    pub fn of(unit: &Unit<'a>, parent: &Arc<Dwarf<Reader<'a>>>) -> Option<Self> {
+        let id = unit.dwo_id?;
+        let name = unit.dwo_name().ok().flatten();
+        Some(Self {
+            id,
+            built_in: unit.comp_dir,
+            name: name.and_then(|name| parent.attr_string(unit, name).ok()),
+            parent: Arc::clone(parent),
+        })
+    }
+}
+
 /// Finds the split units of one binary.
-pub(crate) struct SplitUnits<'a> {
+pub(super) struct SplitUnits<'a> {
     places: Places<'a>,
     /// The file that has the skeletons.
     holder: Candidate<'a>,
@@ -45,7 +67,7 @@ impl<'a> SplitUnits<'a> {
     /// The unit that `skeleton` stands for. A `.dwo` file is kept in `storage`.
     pub fn find<'s>(
         &self,
-        skeleton: &SplitDwarfLoad<Reader<'a>>,
+        skeleton: &Skeleton<'a>,
         storage: &'s Storage,
     ) -> Option<Dwarf<Reader<'s>>>
     where
@@ -53,7 +75,7 @@ impl<'a> SplitUnits<'a> {
     {
         let packed = |packages: &[(PathBuf, DwarfPackage<_>)]| {
             let mut packages = packages.iter().map(|(_, package)| package);
-            packages.find_map(|it| it.find_cu(skeleton.dwo_id, &skeleton.parent).ok()?)
+            packages.find_map(|it| it.find_cu(skeleton.id, &skeleton.parent).ok()?)
         };
         let own = self
             .own
@@ -64,16 +86,11 @@ impl<'a> SplitUnits<'a> {
         let path = |text: Option<Reader<'a>>| {
             Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.slice())))
         };
-        let (built_in, name) = (path(skeleton.comp_dir), path(skeleton.path));
+        let (built_in, name) = (path(skeleton.built_in), path(skeleton.name));
         let mut other_build = own.first().map(|(path, _)| path.clone());
         for found in self.loose_files(built_in, name).flat_map(Candidate::open) {
-            let Some(elf) = storage.keep(found.binary).elf() else {
-                continue;
-            };
-            match loose_unit(
-                &Sections::new(&elf, &found.at.path, storage),
-                skeleton.dwo_id,
-            ) {
+            let sections = Sections::new(storage.keep(found.binary), &found.at.path, storage);
+            match sections.and_then(|sections| loose_unit(&sections, skeleton.id)) {
                 Some(mut unit) => {
                     unit.make_dwo(&skeleton.parent);
                     return Some(unit);
@@ -112,12 +129,12 @@ impl<'a> SplitUnits<'a> {
     ) -> Vec<(PathBuf, DwarfPackage<Reader<'a>>)> {
         let (mut packages, mut seen) = (Vec::new(), Vec::new());
         for found in candidates.flat_map(Candidate::open) {
-            let elf = self.storage.keep(found.binary).elf();
-            let Some(elf) = elf.filter(|_| !seen.contains(&found.real_path)) else {
+            let file = self.storage.keep(found.binary);
+            let sections = Sections::new(file, &found.at.path, self.storage);
+            let Some(sections) = sections.filter(|_| !seen.contains(&found.real_path)) else {
                 continue;
             };
             seen.push(found.real_path);
-            let sections = Sections::new(&elf, &found.at.path, self.storage);
             let section = |id| Ok::<_, gimli::Error>(sections.split(id));
             match DwarfPackage::load(section, Reader::new(&[], LittleEndian)) {
                 // GNU dwp 2.40 packs DWARF 5 without an error, and without an index.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::folder::DebugFolder;
-use crate::Binary;
+use crate::{Binary, SectionCache};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -43,6 +43,8 @@ pub struct DebugSearch {
     pub folders: Arc<[DebugFolder]>,
     /// Asked only for what is nowhere else.
     pub server: Option<Arc<dyn DebugServer>>,
+    /// Without it, compressed sections are unpacked into memory.
+    pub unpacked: Option<Arc<dyn SectionCache>>,
 }
 
 impl DebugSearch {

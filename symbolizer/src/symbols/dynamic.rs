@@ -14,7 +14,7 @@ pub(super) struct Dynamic<'a, 'f> {
     entries: &'a [elf::Dyn64<Endianness>],
     /// Goes on to the end of its segment: no entry gives its length.
     symbols: &'a [Sym64<Endianness>],
-    names: StringTable<'a>,
+    pub names: StringTable<'a>,
 }
 
 impl<'a, 'f> Dynamic<'a, 'f> {
@@ -46,7 +46,7 @@ impl<'a, 'f> Dynamic<'a, 'f> {
         self.symbols.get(..count as usize).unwrap_or_default()
     }
 
-    pub fn name(&self, symbol: &Sym64<Endianness>) -> Option<&'a [u8]> {
+    fn name(&self, symbol: &Sym64<Endianness>) -> Option<&'a [u8]> {
         symbol.name(self.elf.endian(), self.names).ok()
     }
 

@@ -74,7 +74,7 @@ impl Fixture {
     pub fn search(&self) -> DebugSearch {
         DebugSearch {
             folders: [DebugFolder::open(self.debug_dir.path()).unwrap()].into(),
-            server: None,
+            ..DebugSearch::default()
         }
     }
 
@@ -103,7 +103,9 @@ impl Fixture {
                     return name;
                 };
                 let source = std::fs::read_to_string(
-                    self.root.path().join(Path::new(&file).file_name().unwrap()),
+                    self.root
+                        .path()
+                        .join(Path::new(&*file).file_name().unwrap()),
                 )
                 .unwrap();
                 let line = source.lines().nth(line as usize - 1).unwrap();
