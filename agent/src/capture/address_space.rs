@@ -21,7 +21,7 @@ const NANOSECONDS_TO_SETTLE: u64 = 2_000_000_000;
 /// The part of a source that nothing has replaced.
 #[derive(Clone)]
 pub struct Mapping {
-    addresses: Range<u64>,
+    pub addresses: Range<u64>,
     pub source: Rc<Source>,
     /// A walk by a description before this one took other code to be here.
     pub known_from: u32,

@@ -33,9 +33,7 @@ impl Capture {
             return self.dotnet.push(Waiting {
                 process: process.label(),
                 native: frames().map(|address| process.is_native(address)).collect(),
-                places: frames()
-                    .map(|address| process.place(address, sample.time, shared))
-                    .collect(),
+                places: frames().map(process.placer(sample.time, shared)).collect(),
                 taken: sample.time,
                 sample,
             });
@@ -58,7 +56,7 @@ impl Capture {
         let stacks = std::iter::once(&stack).chain(&physical);
         let jit = (process.jit).sampled(may_read.then_some(pid), stacks);
         let label = process.label();
-        let mut place = |address| process.place(address, sample.time, shared);
+        let mut place = process.placer(sample.time, shared);
         let done = Done {
             process: label,
             thread: sample.thread.0,

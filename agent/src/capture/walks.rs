@@ -1,5 +1,6 @@
 //! Checks and finishes a process's walks, and tells what is at their addresses.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use awaitscope_ebpf::{End, Pid, Sample, now};
@@ -7,10 +8,11 @@ use awaitscope_proc::Proc;
 use awaitscope_symbolizer::FileOffset;
 
 use super::Shared;
+use super::address_space::Mapping;
 use super::process::Process;
 use super::samples::without_stack;
 use super::source::is_generated;
-use crate::naming::Place;
+use crate::naming::{ModuleId, Place};
 
 const FIRST_PAUSE: u64 = 10_000_000;
 const LONGEST_PAUSE: u64 = 10_000_000_000;
@@ -31,9 +33,11 @@ impl Process {
         }
         self.changed |= self.image.replace(sample.image).is_none();
         let (serial, time) = (sample.serial, sample.time);
-        let stale = |&address: &u64| {
-            let mapping = self.space.find_at(address, time);
-            mapping.is_none_or(|mapping| mapping.known_from > serial)
+        let mut last: Option<&Mapping> = None;
+        let stale = |address: &u64| {
+            let same = last.filter(|it| it.addresses.contains(address));
+            last = same.or_else(|| self.space.find_at(*address, time));
+            last.is_none_or(|mapping| mapping.known_from > serial)
         };
         let last_true = sample.user.iter().position(stale);
         let last_true = last_true.or_else(|| self.finish_walk(sample, shared));
@@ -110,6 +114,21 @@ impl Process {
             None => self.module(&Rc::clone(source), time, shared).id,
         };
         Place::InFile(module, offset)
+    }
+
+    /// The same for the addresses of a stack, most of which are in the mapping of the one before.
+    pub fn placer(&mut self, time: u64, shared: &mut Shared) -> impl FnMut(u64) -> Place {
+        let mut last = None::<(Range<u64>, ModuleId, u64)>;
+        move |address| {
+            if let Some((_, module, origin)) = last.as_ref().filter(|it| it.0.contains(&address)) {
+                return Place::InFile(*module, FileOffset(address.wrapping_sub(*origin)));
+            }
+            let place = self.place(address, time, shared);
+            if let (Place::InFile(module, offset), Some(it)) = (place, self.space.find(address)) {
+                last = Some((it.addresses.clone(), module, address.wrapping_sub(offset.0)));
+            }
+            place
+        }
     }
 
     /// Whether `address` is in a file of native code.
