@@ -2,12 +2,14 @@
 
 mod dotnet;
 mod dotnet_waits;
+mod hour;
 mod native;
 mod page;
 mod polls;
 mod report;
 mod runs;
 mod switches;
+mod symbols;
 mod usage;
 
 fn main() {
@@ -27,6 +29,12 @@ fn main() {
     );
     if wanted("native") {
         native::measure();
+    }
+    if wanted("symbols") {
+        symbols::measure();
+    }
+    if wanted("hour") {
+        hour::measure();
     }
     if wanted("polls") {
         polls::measure();

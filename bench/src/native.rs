@@ -4,118 +4,137 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
-use awaitscope_tests::{Target, agent, program, wait_for_cpu_time};
+use awaitscope_tests::{Shop, agent, program};
 
 use crate::runs::Runs;
 use crate::usage::{self, Usage};
 
 const ROUNDS: usize = 3;
-const SECONDS: &str = "10";
+const SECONDS: f64 = 10.0;
 const HERTZ: &str = "997";
+/// In the order in which they run. The first fills the cache for the others.
+const OURS: [(&str, &[&str]); 3] = [
+    (
+        "awaitscope to `.folded`, with an empty cache",
+        &["a.folded"],
+    ),
+    ("awaitscope to `.folded`", &["a.folded"]),
+    ("awaitscope to `.html` and a capture", &["a.html", CAPTURE]),
+];
+const CAPTURE: &str = "a.awaitscope";
+const PERF: [(&str, &str); 2] = [
+    ("perf, without inlined frames", "--no-inline"),
+    ("perf, with inlined frames", "--inline"),
+];
+
+struct Run {
+    usage: Usage,
+    samples: f64,
+    whole: f64,
+    /// Of the file that has every sample.
+    bytes: Option<u64>,
+}
 
 #[derive(Default)]
 struct Row {
     cpu_seconds: Runs,
     megabytes: Runs,
+    seconds_to_end: Runs,
     whole_percent: Runs,
     samples: Runs,
+    sample_bytes: Option<Runs>,
 }
 
 impl Row {
-    fn add(&mut self, (usage, samples, whole): (Usage, f64, f64)) {
-        self.cpu_seconds.add(usage.cpu_seconds);
-        self.megabytes.add(usage.megabytes);
-        self.whole_percent.add(100.0 * whole / samples);
-        self.samples.add(samples);
+    fn add(&mut self, run: Run) {
+        self.cpu_seconds.add(run.usage.cpu_seconds);
+        self.megabytes.add(run.usage.megabytes);
+        self.seconds_to_end.add(run.usage.seconds_to_end);
+        self.whole_percent.add(100.0 * run.whole / run.samples);
+        self.samples.add(run.samples);
+        if let Some(bytes) = run.bytes {
+            (self.sample_bytes.get_or_insert_default()).add(bytes as f64 / run.samples);
+        }
     }
 }
 
 pub fn measure() {
-    let mut shop = Target::start(&mut Command::new(program("shop")));
-    let _load = Target::start(Command::new(program("shop-load")).arg(shop.read_line()));
-    wait_for_cpu_time(shop.id(), 1.0);
-    let pid = shop.id().to_string();
-
-    let [mut ours, mut plain, mut inlined] = std::array::from_fn(|_| Row::default());
+    let shop = Shop::start(&program("shop"));
+    let pid = shop.service.id().to_string();
+    let mut ours = OURS.map(|(name, _)| (name, Row::default()));
+    let mut peers = PERF.map(|(name, _)| (name, Row::default()));
     for _ in 0..ROUNDS {
         let folder = tempfile::tempdir().unwrap();
-        ours.add(awaitscope(&pid, folder.path()));
+        for ((_, outputs), (_, row)) in OURS.iter().zip(&mut ours) {
+            row.add(awaitscope(&pid, outputs, folder.path()));
+        }
         let recorded = perf_record(&pid, folder.path());
-        plain.add(perf_script(recorded, "--no-inline", folder.path()));
-        inlined.add(perf_script(recorded, "--inline", folder.path()));
+        for ((_, inlining), (_, row)) in PERF.iter().zip(&mut peers) {
+            row.add(perf_script(recorded, inlining, folder.path()));
+        }
     }
 
     println!(
-        "The example service, {SECONDS} s at {HERTZ} Hz; median and range of {ROUNDS} interleaved runs\n"
+        "The example service, {SECONDS} s at {HERTZ} Hz; median and range of {ROUNDS} interleaved runs\n\n\
+         | profiler | samples | CPU time, s | share of perf's | peak memory, MB | from the stop to the end, s | bytes a sample | whole stacks, % |\n\
+         |---|---|---|---|---|---|---|---|"
     );
-    println!(
-        "| profiler | samples | CPU time, s | peak memory, MB | whole stacks, % | awaitscope's share: CPU, memory |"
-    );
-    println!("|---|---|---|---|---|---|");
-    for (name, row) in [
-        ("awaitscope, with inlined frames", &ours),
-        ("perf, without inlined frames", &plain),
-        ("perf, with inlined frames", &inlined),
-    ] {
+    for (name, row) in ours.iter().chain(&peers) {
+        let bytes = row.sample_bytes.as_ref().map(Runs::median);
         println!(
-            "| {name} | {:.0} | {} | {} | {} | {:.2}, {:.2} |",
+            "| {name} | {:.0} | {} | {:.2} | {} | {} | {} | {:.1} |",
             row.samples.median(),
             row.cpu_seconds.show(2),
+            row.cpu_seconds.median() / peers[0].1.cpu_seconds.median(),
             row.megabytes.show(0),
-            row.whole_percent.show(1),
-            ours.cpu_seconds.median() / row.cpu_seconds.median(),
-            ours.megabytes.median() / row.megabytes.median(),
+            row.seconds_to_end.show(2),
+            bytes.map_or(String::new(), |bytes| format!("{bytes:.1}")),
+            row.whole_percent.median(),
         );
     }
     println!();
 }
 
-/// Returns the cost, the samples, and how many of them are whole.
-fn awaitscope(pid: &str, folder: &Path) -> (Usage, f64, f64) {
+fn awaitscope(pid: &str, outputs: &[&str], folder: &Path) -> Run {
     let mut record = Command::new(agent());
-    record.args(["record", "-p", pid, "-d", SECONDS, "-F", HERTZ]);
-    let mut usage = usage::measure(
-        record
-            .args(["-o", "a.folded", "--stats", "a.json"])
-            .current_dir(folder),
-    );
+    record.args(["record", "-p", pid, "-F", HERTZ, "--stats", "a.json"]);
+    record.args(outputs.iter().flat_map(|output| ["-o", output]));
+    record.env("XDG_CACHE_HOME", folder).current_dir(folder);
+    let mut usage = usage::interrupted_after(SECONDS, &mut record);
     let stats: serde_json::Value =
         serde_json::from_reader(File::open(folder.join("a.json")).unwrap()).unwrap();
     let stat = |name| stats[name].as_f64().unwrap();
     // The BPF program runs on the app's time. perf's copy of each stack does too, but has no counter.
     usage.cpu_seconds += stat("sampler_seconds");
-    (
+    Run {
         usage,
-        stat("samples") + stat("lost"),
-        stat("samples") - stat("truncated"),
-    )
+        samples: stat("samples") + stat("lost"),
+        whole: stat("samples") - stat("truncated"),
+        bytes: (outputs.contains(&CAPTURE)).then(|| folder.join(CAPTURE).metadata().unwrap().len()),
+    }
 }
 
 fn perf_record(pid: &str, folder: &Path) -> Usage {
     let mut perf = Command::new("perf");
-    perf.args([
-        "record",
-        "--no-buildid-cache",
-        "-e",
-        "cpu-clock",
-        "--call-graph",
-        "dwarf",
-    ]);
-    usage::measure(
-        perf.args(["-F", HERTZ, "-p", pid, "--", "sleep", SECONDS])
-            .current_dir(folder),
-    )
+    perf.args(["record", "--no-buildid-cache", "-e", "cpu-clock"]);
+    perf.args(["--call-graph", "dwarf", "-F", HERTZ, "-p", pid]);
+    usage::interrupted_after(SECONDS, perf.current_dir(folder))
 }
 
-fn perf_script(recorded: Usage, inlining: &str, folder: &Path) -> (Usage, f64, f64) {
+fn perf_script(recorded: Usage, inlining: &str, folder: &Path) -> Run {
     let text = folder.join("perf.txt");
     let mut perf = Command::new("perf");
     perf.args(["script", inlining])
         .current_dir(folder)
         .stdout(File::create(&text).unwrap());
-    let usage = recorded.then(usage::measure(&mut perf));
+    let usage = recorded.then(usage::of_plain(&mut perf));
     let (samples, whole) = count_stacks(File::open(text).unwrap());
-    (usage, samples, whole)
+    Run {
+        usage,
+        samples,
+        whole,
+        bytes: Some(folder.join("perf.data").metadata().unwrap().len()),
+    }
 }
 
 /// By line: a child inherits the peak memory of the process that starts it.

@@ -16,6 +16,16 @@ pub fn measure(part: Option<&str>) -> Result<()> {
         setup::node_modules()?;
     }
     build::release()?;
+    if matches!(part, None | Some("symbols")) {
+        setup::packages(&[
+            ("llvm-symbolizer-19 --version", "llvm-19"),
+            ("ld.lld-19 --version", "lld-19"),
+        ])?;
+        let peers = "--package awaitscope-bench-symbolize --features peers";
+        run(Cargo::default()
+            .command("build", "release")
+            .args(peers.split(' ')))?;
+    }
     run(&mut line("cargo build --locked --package awaitscope-bench"))?;
     if matches!(part, None | Some("polls")) {
         let polls = "--package awaitscope-bench --bin polls --features peer";
