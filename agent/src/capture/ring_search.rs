@@ -88,6 +88,11 @@ impl RingSearch {
         (self.last, self.pause) = (None, FIRST_PAUSE);
     }
 
+    /// If not, [`look`](Self::look) would read nothing.
+    pub fn may_look(&self) -> bool {
+        self.is_due() || self.last_load.elapsed() < TIME_TO_INITIALIZE
+    }
+
     fn is_time_to_look(&mut self) -> bool {
         if self.is_due() {
             (self.last, self.pause) = (Some(Instant::now()), self.pause * 2);

@@ -22,7 +22,12 @@ impl Capture {
             Some(absence) => self.absences.sampled(absence),
             None => self.stats.frame_pointer_walks += u64::from(sample.guessed),
         }
-        let may_read = process.has_its_id(shared);
+        // To ask takes a system call, and most samples need nothing read.
+        let would_read = process.dotnet.may_be_found()
+            || process.jit.has_code()
+            || self.stacks == Stacks::Logical && process.ring.may_look()
+            || self.thread_names.iter().any(|it| it.is_due(&sample));
+        let may_read = would_read && process.has_its_id(shared);
         if may_read {
             self.dotnet
                 .add_if_found(process.label(), &mut process.dotnet);

@@ -26,11 +26,16 @@ struct Known {
 pub struct ThreadNames(FxHashMap<(u32, u32), Known>);
 
 impl ThreadNames {
+    pub fn is_due(&self, sample: &Sample) -> bool {
+        let known = self.0.get(&(sample.process.0, sample.thread.0));
+        known.is_none_or(|it| sample.time >= it.read + it.pause)
+    }
+
     /// Call as soon as `sample` is taken, while its thread is likely to live.
     pub fn note(&mut self, sample: &Sample) {
         let (process, thread) = (sample.process.0, sample.thread.0);
         let known = self.0.get(&(process, thread));
-        if known.is_some_and(|it| sample.time < it.read + it.pause) {
+        if !self.is_due(sample) {
             return;
         }
         let pause = known.map_or(FIRST_PAUSE, |it| (it.pause * 10).min(LONGEST_PAUSE));

@@ -32,6 +32,10 @@ impl Recognition {
         self.found.is_some()
     }
 
+    pub fn may_be_found(&self) -> bool {
+        self.found.is_some() || !self.executable_was_read
+    }
+
     /// The first call looks at the executable.
     pub fn deployment(&mut self, pid: Pid) -> Option<Deployment> {
         if self.found.is_none() && !std::mem::replace(&mut self.executable_was_read, true) {

@@ -85,6 +85,10 @@ impl Watch {
         })
     }
 
+    pub fn has_code(&self) -> bool {
+        self.has_code
+    }
+
     fn names(&mut self, pid: Option<Pid>) -> &Arc<JitNames> {
         self.has_code = true;
         self.names.get_or_insert_with(|| {

@@ -7,6 +7,7 @@ mod kernel;
 mod managed;
 mod module_file;
 mod namer;
+mod repeats;
 mod slots;
 mod stacks;
 mod thrift;

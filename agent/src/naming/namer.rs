@@ -11,11 +11,12 @@ use super::generated::{Gaps, HeldStacks, Unnamed};
 use super::kernel::Kernel;
 use super::managed::RuntimeNames;
 use super::module_file::ModuleNames;
+use super::repeats::{Repeats, Shape};
 use super::slots::Slots;
 use super::stacks::{Pending, Presented, Wanted};
 use super::thrift::Thrift;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
-use crate::profile::{Frame, FrameId, Kind, Profile, Sample};
+use crate::profile::{Activity, Frame, FrameId, Kind, Profile, Sample};
 use crate::spent::Spent;
 use crate::worst::LONG_POLL;
 
@@ -37,6 +38,7 @@ pub struct Namer {
     kernel: Option<Kernel>,
     thrift: Thrift,
     named: FxHashMap<(Place, bool), Box<[Named]>>,
+    repeats: Repeats,
     /// By the address of their names.
     held: FxHashMap<usize, HeldStacks>,
     holds: u32,
@@ -64,6 +66,7 @@ impl Namer {
             kernel: None,
             thrift: Thrift::start(),
             named: FxHashMap::default(),
+            repeats: Repeats::default(),
             held: FxHashMap::default(),
             holds: 0,
             settled: Vec::new(),
@@ -135,6 +138,7 @@ impl Namer {
     fn renew(&mut self) {
         let keeps_frames = self.profile.frames().len().max(self.named.len()) < MOST_KEPT_FRAMES;
         self.profile.renew(keeps_frames);
+        self.repeats = Repeats::default();
         if !keeps_frames {
             self.named = FxHashMap::default();
         }
@@ -183,7 +187,11 @@ impl Namer {
             steps: std::mem::take(&mut sample.stack.steps),
             ..sample.stack
         };
-        let physical = physical.filter(|_| matches!(stack.context, Context::Joined { .. }));
+        let is_joined = matches!(stack.context, Context::Joined { .. });
+        let physical = physical.filter(|_| is_joined && wanted.has_physical());
+        if let (Spent::Cpu, None, Some(measure)) = (sample.spent, &jit, measure) {
+            return self.add_running(sample, (stack, physical), measure);
+        }
         let of_stacks = |(activity, weight), (logical, physical)| Sample {
             time: sample.time,
             thread: &sample.thread,
@@ -219,6 +227,33 @@ impl Namer {
             held.add(of_stacks(measure, stacks));
         }
         self.held.insert(key, held);
+    }
+
+    /// A CPU sample that waits for no JIT.
+    fn add_running(
+        &mut self,
+        mut sample: JoinedSample,
+        stacks: (LogicalStack<Place>, Option<LogicalStack<Place>>),
+        (activity, weight): (Activity, u64),
+    ) {
+        let shape = Shape::new(stacks, &mut sample);
+        let (logical, physical) = self.repeats.find(&shape).unwrap_or_else(|| {
+            sample.kernel.clone_from(&shape.kernel);
+            let stacks = (shape.stack.clone(), shape.physical.clone());
+            let presented = Presented::new(Wanted::by(&self.profile), &sample, stacks, self);
+            let stacks = (presented.complete(&sample, self)).insert(&mut self.profile.tree);
+            self.repeats.add(shape, stacks);
+            stacks
+        });
+        self.weight = (self.weight).saturating_add(self.profile.scale.weight(activity, weight));
+        self.profile.add(Sample {
+            time: sample.time,
+            thread: &sample.thread,
+            activity,
+            logical,
+            physical,
+            weight,
+        });
     }
 
     /// `None` for a block on a thread that is there for blocking, which starves nobody.

@@ -37,6 +37,10 @@ impl Wanted {
             both: profile.detail > Detail::Totals,
         }
     }
+
+    pub fn has_physical(self) -> bool {
+        self.both || self.view == Stacks::Physical
+    }
 }
 
 /// The frames of one sample, before the kernel's.

@@ -38,6 +38,7 @@ fn unnamed_in(frame: &Frame) -> Option<&str> {
 /// One line with the files and the remedy, if a notable share of samples has frames without names.
 pub fn advice(profile: &Profile) -> Option<String> {
     let unnamed: Vec<_> = profile.frames().map(unnamed_in).collect();
+    unnamed.iter().flatten().next()?;
     let (mut all, mut affected, mut by_file) = (0, 0, BTreeMap::<_, u64>::new());
     for (_, stack, count) in profile.stacks() {
         let files = stack.iter().enumerate().filter_map(|(depth, frame)| {
