@@ -288,6 +288,17 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Asks a daemon that something else has started, such as systemd.
+    pub fn of(address: &str, path: &str, token: Option<&str>) -> Self {
+        let mut stream = TcpStream::connect(address).unwrap();
+        let token = token.map_or(String::new(), |it| {
+            format!("Authorization: Bearer {it}\r\n")
+        });
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n{token}\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+        Self::read(stream)
+    }
+
     /// The daemon closes each connection after its answer.
     pub fn read(mut stream: TcpStream) -> Self {
         let mut bytes = Vec::new();

@@ -20,4 +20,6 @@ pub use perf_record::{PerfRecord, report_in};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};
 pub use shop::Shop;
-pub use target::{Target, child_of, cpu_time, eventually, output, wait_for_cpu_time};
+pub use target::{
+    Target, child_of, cpu_time, eventually, output, wait_for_cpu_time, with_capabilities,
+};

@@ -119,3 +119,13 @@ pub fn output(command: &mut Command) -> String {
     );
     String::from_utf8(run.stdout).unwrap()
 }
+
+/// The words that run a command as a user of no account, with these capabilities (`CAP_BPF`) alone.
+pub fn with_capabilities<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let kept = String::from_iter(names.into_iter().map(|it| it.replace("CAP_", ",+")));
+    let words = format!(
+        "setpriv --reuid=61234 --regid=61234 --clear-groups --no-new-privs \
+         --bounding-set=-all{kept} --inh-caps=-all{kept} --ambient-caps=-all{kept}"
+    );
+    words.to_lowercase().split(' ').map(Into::into).collect()
+}

@@ -17,6 +17,9 @@ pub const PROGRAMS: [&str; 4] = [
     "awaitscope-scenes",
 ];
 
+/// These suites change the whole machine.
+pub const IN_GUESTS_ONLY: [&str; 2] = ["machine", "systemd"];
+
 /// Cargo, for the host or for another architecture.
 #[derive(Default)]
 pub struct Cargo {
@@ -102,8 +105,9 @@ impl Cargo {
 
     /// Every program but those to record, the perf plugin, and every suite.
     pub fn all_suites(&self) -> Result<Vec<Suite>> {
-        let targets = ["--lib", "--bins", "--tests", "--test=machine"];
-        suites_of(self.tested("build").args(targets))
+        let mut cargo = self.tested("build");
+        cargo.args(["--lib", "--bins", "--tests"]);
+        suites_of(cargo.args(IN_GUESTS_ONLY.map(|name| format!("--test={name}"))))
     }
 
     /// The agent and at least these suites.

@@ -38,6 +38,7 @@ pub fn sdk_variants() -> Result<()> {
 pub fn all_but_rust() -> Result<()> {
     setup::packages(&[&setup::LINTERS[..], &setup::BPF_COMPILER].concat())?;
     step("Linting C and shell", c_and_shell)?;
+    step("Linting YAML", yaml)?;
     setup::node_modules()?;
     step("Linting JavaScript, and checking its types", javascript)?;
     step("Checking the built files against their sources", || {
@@ -51,7 +52,15 @@ fn c_and_shell() -> Result<()> {
     for folder in ["ebpf/bpf/x86_64", "ebpf/bpf/aarch64"] {
         run(line("cc -fsyntax-only -Wall -Wextra -Werror ebpf/bpf/host.c -I").arg(folder))?;
     }
-    run(line("shellcheck .ci/run").args(files(&["*.sh", "perf-plugin/scripts/*"])?))
+    let scripts = files(&["*.sh", "perf-plugin/scripts/*", "deploy/debian/p*"])?;
+    run(line("shellcheck .ci/run").args(scripts))
+}
+
+fn yaml() -> Result<()> {
+    let rules = "{extends: default, rules: {document-start: disable, line-length: {max: 120}}}";
+    run(line("yamllint --strict --config-data")
+        .arg(rules)
+        .args(files(&["deploy/*.yaml"])?))
 }
 
 fn javascript() -> Result<()> {

@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod demo;
+mod dist;
 mod generated;
 mod harness;
 mod jobs;
@@ -35,6 +36,8 @@ enum Chore {
     },
     /// Run suites on other kernels and architectures, in QEMU
     Vm(vm::Options),
+    /// Build the archives and Debian packages of a release, into target/dist
+    Dist(dist::Options),
     /// Run the linters alone
     Lint,
     /// Measure awaitscope beside perf, and what it costs a .NET service
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Chore::Test { only, .. } => test::only(&only),
         Chore::BuildPrograms => test::programs(),
         Chore::Vm(options) => vm::chore(&options),
+        Chore::Dist(options) => dist::chore(&options),
         Chore::Lint => lint::run_all(),
         Chore::Bench { part } => bench::measure(part.as_deref()),
         Chore::BuildEbpf => generated::EBPF.rebuild(),

@@ -25,10 +25,11 @@ pub const TEST_BUILDERS: [Need; 4] = [
     ("pkg-config libbpf", "libbpf-dev"),
     ("pkg-config libelf", "libelf-dev"),
 ];
-pub const LINTERS: [Need; 3] = [
+pub const LINTERS: [Need; 4] = [
     ("git --version", "git"),
     ("clang-format-19 --version", "clang-format-19"),
     ("shellcheck --version", "shellcheck"),
+    ("yamllint --version", "yamllint"),
 ];
 pub const NODE: [Need; 2] = [("node --version", "nodejs"), ("npm --version", "npm")];
 pub const BROWSER: [Need; 1] = [("chromium --version", "chromium")];
@@ -158,6 +159,25 @@ pub fn otlp_reader() -> Result<()> {
     run(Command::new(folder.join("bin/python"))
         .args(install)
         .arg(PACKAGE))?;
+    Ok(std::fs::write(folder.join(INSTALLED), PACKAGE)?)
+}
+
+/// The schemas of Kubernetes's API, with a checker that needs no cluster. It borrows the reader's pip.
+pub fn kubernetes_schemas() -> Result<()> {
+    const PACKAGE: &str = "kubernetes-validate==1.37.0";
+    let folder = tools()?.join("kubernetes-schemas");
+    if std::fs::read(folder.join(INSTALLED)).is_ok_and(|it| it == PACKAGE.as_bytes()) {
+        return Ok(());
+    }
+    otlp_reader()?;
+    announce(&format!(
+        "Installing {PACKAGE} with pip into {}",
+        folder.display()
+    ));
+    let _ = std::fs::remove_dir_all(&folder);
+    let install = "-m pip install --quiet --disable-pip-version-check --no-compile --target";
+    let mut pip = Command::new(tools()?.join("otlp-reader/bin/python"));
+    run(pip.args(install.split(' ')).arg(&folder).arg(PACKAGE))?;
     Ok(std::fs::write(folder.join(INSTALLED), PACKAGE)?)
 }
 

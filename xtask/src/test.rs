@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use crate::build::{Cargo, Suite};
+use crate::build::{Cargo, IN_GUESTS_ONLY, Suite};
 use crate::jobs::{self, Job, side_by_side};
 use crate::shell::{announce, as_root, is_root, line, run, target};
 use crate::timing::step;
-use crate::{harness, lint, setup, vm};
+use crate::{dist, harness, lint, setup, vm};
 
 /// These start first. They use every core, so what runs in the background is still building then.
 const BUSY: [&str; 2] = ["dotnet", "symbolizer/elf"];
@@ -28,11 +28,12 @@ pub fn all(host_alone: bool) -> Result<()> {
             || cargo.with_programs(|| cargo.all_suites()),
         )
     })?;
+    dist::trial()?;
     // The builds lint all other Rust, that for the guests on the other architecture.
     if cargo.lints {
         side_by_side(lint::sdk_variants, lint::all_but_rust)?;
     }
-    suites.retain(|suite| suite.name != "machine");
+    suites.retain(|suite| !IN_GUESTS_ONLY.contains(&&*suite.name));
     suites.sort_by_key(|suite| !BUSY.iter().any(|busy| suite.name.starts_with(busy)));
     let suites = suites.into_iter().map(on_host).collect::<Result<_>>()?;
     let mut examples = cargo.tested("test");
@@ -74,7 +75,8 @@ pub fn only(arguments: &[String]) -> Result<()> {
 pub fn programs() -> Result<()> {
     announce("Building the agent and the programs to record");
     let cargo = Cargo::default();
-    cargo.with_programs(|| cargo.suites(&[])).map(drop)
+    cargo.with_programs(|| cargo.suites(&[]))?;
+    dist::trial().map(drop)
 }
 
 fn install(guests: Option<&vm::Options>) -> Result<()> {
@@ -85,6 +87,7 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
         &setup::BPF_COMPILER,
         &setup::NODE,
         &setup::BROWSER,
+        &dist::PACKERS,
         setup::TEST_TOOLS,
     ]
     .concat();
@@ -100,6 +103,7 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
         setup::packages(&needs)?;
         setup::node_modules()?;
         setup::otlp_reader()?;
+        setup::kubernetes_schemas()?;
         guests.map_or(Ok(()), vm::Options::install)
     })
 }

@@ -14,6 +14,8 @@ use crate::shell::{announce, command, output, run, script};
 /// With their dependencies. BusyBox stands in for all other commands.
 const ROOT: &str = "binutils busybox-static coreutils dash gzip libbpf1 libstdc++6 mount python3 \
                     sqlite3 util-linux";
+/// Laid over those, for a guest that starts systemd and installs a package.
+const SYSTEMD: &str = "diffutils dpkg init-system-helpers libc-bin perl-base systemd usr-is-merged";
 /// Without its dependencies, which are a compiler.
 const MUSL: &str = "musl-dev";
 
@@ -41,6 +43,11 @@ impl Debian {
         self.folder.join("root/root.cpio")
     }
 
+    /// One more, with systemd and dpkg.
+    pub fn systemd(&self) -> PathBuf {
+        self.folder.join("systemd/root.cpio")
+    }
+
     /// libbpf and what it needs, for the linker.
     pub fn libraries(&self) -> PathBuf {
         self.folder.join("root/libraries")
@@ -57,6 +64,10 @@ impl Debian {
         }
         self.once("root", ROOT, Self::unpack_root)?;
         self.once("musl", MUSL, Self::unpack_musl)
+    }
+
+    pub fn install_systemd(&mut self) -> Result<()> {
+        self.once("systemd", SYSTEMD, Self::unpack_with_dependencies)
     }
 
     fn once(
@@ -133,14 +144,17 @@ impl Debian {
         run(script(unpack).current_dir(folder))
     }
 
-    fn unpack_root(&self, packages: &str, folder: &Path) -> Result<()> {
+    fn unpack_with_dependencies(&self, packages: &str, folder: &Path) -> Result<()> {
         let mut apt = self.apt("apt-get");
         apt.args(["install", "--yes", "--download-only"]);
         output(apt.arg("--no-install-recommends").args(packages.split(' ')))?;
         let mut unpack = script(include_str!("root.sh"));
         unpack.arg(self.folder.join("apt/archives"));
-        run(unpack.current_dir(folder))?;
+        run(unpack.current_dir(folder))
+    }
 
+    fn unpack_root(&self, packages: &str, folder: &Path) -> Result<()> {
+        self.unpack_with_dependencies(packages, folder)?;
         let all = folder.join("files/usr/lib").join(self.architecture.gnu());
         fs::create_dir(self.libraries())?;
         for name in ["libbpf.so", "libelf.so", "libz.so"] {

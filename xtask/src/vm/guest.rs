@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::debian::Debian;
-use super::machine::Machine;
+use super::machine::{Machine, SYSTEMD};
 use super::{Options, console};
 use crate::build::Suite;
 use crate::jobs::Job;
@@ -36,9 +36,12 @@ const ON_TWO_CPUS: [&str; 6] = [
 ];
 
 /// What was built for an architecture.
+#[derive(Default)]
 pub struct Built {
     pub programs: Vec<PathBuf>,
-    pub fixtures: PathBuf,
+    pub fixtures: Option<PathBuf>,
+    /// The Debian package of the agent.
+    pub package: Option<PathBuf>,
     pub suites: Vec<Suite>,
 }
 
@@ -52,10 +55,14 @@ pub fn job(machine: &Machine, built: &Built, options: &Options) -> Result<Job> {
     // The kernel unpacks one archive after another.
     let image = folder.join("initramfs");
     fs::copy(debian.root(), &image)?;
+    let mut archives = File::options().append(true).open(&image)?;
+    if steps.iter().any(|step| step == SYSTEMD) {
+        std::io::copy(&mut File::open(debian.systemd())?, &mut archives)?;
+    }
     let pack = "find -L . | cpio --quiet --create --dereference --format=newc --owner=0:0";
     run(script(pack)
         .current_dir(folder.join("files"))
-        .stdout(File::options().append(true).open(&image)?))?;
+        .stdout(archives))?;
 
     let mut qemu = command(format!("qemu-system-{}", architecture.name));
     let common = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio -no-reboot";
@@ -103,7 +110,14 @@ fn stage(root: &Path, machine: &Machine, built: &Built, options: &Options) -> Re
         let name = program.file_name().unwrap_or_default();
         symlink(program, programs.join(name))?;
     }
-    symlink(&built.fixtures, root.join("opt/fixtures"))?;
+    for (source, name) in [
+        (&built.fixtures, "fixtures"),
+        (&built.package, "awaitscope.deb"),
+    ] {
+        if let Some(source) = source {
+            symlink(source, root.join("opt").join(name))?;
+        }
+    }
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
 
@@ -123,11 +137,17 @@ fn stage(root: &Path, machine: &Machine, built: &Built, options: &Options) -> Re
     if let Some(shell) = &options.shell {
         steps = vec![("script", format!("sh -c {}", quote(shell)))];
     }
-    let plan = steps.iter().map(|(name, call)| {
-        let online = u8::from(options.real_time || ON_TWO_CPUS.contains(name));
-        format!("second_cpu {online}\nstep {name} {call}\n")
-    });
-    fs::write(root.join("opt/plan"), plan.collect::<String>())?;
+    let plan = |under_systemd: bool| {
+        let steps = steps.iter().filter(|it| (it.0 == SYSTEMD) == under_systemd);
+        let lines = steps.map(|(name, call)| {
+            let online = u8::from(options.real_time || ON_TWO_CPUS.contains(name));
+            format!("second_cpu {online}\nstep {name} {call}\n")
+        });
+        lines.collect::<String>()
+    };
+    fs::write(root.join("opt/plan"), plan(false))?;
+    fs::write(root.join("opt/plan-under-systemd"), plan(true))?;
+    fs::write(root.join("opt/systemd.sh"), include_str!("systemd.sh"))?;
     Ok(steps.into_iter().map(|(name, _)| name.into()).collect())
 }
 

@@ -31,7 +31,16 @@ pub const AMD64: Architecture = Architecture {
     console: "ttyS0",
 };
 
+pub const ARCHITECTURES: [&Architecture; 2] = [&AMD64, &ARM64];
+
+/// The suite that runs under systemd. It installs a package, which only the host's agent can be packed into.
+pub const SYSTEMD: &str = "systemd";
+
 impl Architecture {
+    pub fn of_host() -> &'static Self {
+        if ARM64.is_foreign() { &AMD64 } else { &ARM64 }
+    }
+
     pub fn is_foreign(&self) -> bool {
         self.name != std::env::consts::ARCH
     }
@@ -59,7 +68,9 @@ impl Machine {
     /// Each with its filters.
     pub fn suites(&self, quick: bool) -> Vec<(&'static str, &'static str)> {
         let split = |&words: &&'static str| words.split_once(' ').unwrap_or((words, ""));
-        let first = self.quick_suites.iter().map(split);
+        let can_run =
+            |(name, _): &(&str, &str)| *name != SYSTEMD || !self.architecture.is_foreign();
+        let first = self.quick_suites.iter().map(split).filter(can_run);
         if quick {
             return first.collect();
         }
@@ -140,7 +151,12 @@ pub static MACHINES: [Machine; 4] = [
         cpu: "qemu64",
         kernel: "linux-image-cloud-amd64",
         has_random_addresses: true,
-        quick_suites: &["ebpf/verifier", "service spawned_it", "machine"],
+        quick_suites: &[
+            "ebpf/verifier",
+            "service spawned_it",
+            "machine",
+            "systemd the_service",
+        ],
         other_suites: &["native", "stacks"],
     },
 ];

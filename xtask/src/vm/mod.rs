@@ -6,13 +6,17 @@ mod debian;
 mod guest;
 mod machine;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use self::debian::Debian;
 use self::guest::Built;
-use self::machine::{AMD64, ARM64, Architecture, MACHINES, Machine};
+use self::machine::{AMD64, ARM64, MACHINES, Machine, SYSTEMD};
+pub use self::machine::{ARCHITECTURES, Architecture};
 use crate::build::{Cargo, PROGRAMS};
+use crate::dist;
 use crate::jobs::{self, Job, side_by_side};
 use crate::setup::{self, Need};
 use crate::shell::{command, line, run, target};
@@ -68,10 +72,34 @@ pub fn quick_run() -> Result<()> {
 
 /// For the architecture that the host is not.
 pub fn foreign_cargo() -> Result<Cargo> {
-    let architecture = if ARM64.is_foreign() { &ARM64 } else { &AMD64 };
-    setup::packages(&[architecture.cross_compiler])?;
-    cross::install(architecture)?;
+    cargo_for(if ARM64.is_foreign() { &ARM64 } else { &AMD64 })
+}
+
+/// With all that it needs to build for `architecture`.
+pub fn cargo_for(architecture: &'static Architecture) -> Result<Cargo> {
+    if architecture.is_foreign() {
+        setup::packages(&[architecture.cross_compiler])?;
+        cross::install(architecture)?;
+    }
     cross::cargo(architecture)
+}
+
+/// Runs `script` in a guest that has `agent`, and nothing else of this project.
+pub fn run_script(architecture: &Architecture, agent: &Path, script: &str) -> Result<()> {
+    let options = Options {
+        machines: vec![architecture.debian.into()],
+        shell: Some(script.into()),
+        ..Options::default()
+    };
+    setup::packages(&options.needs())?;
+    options.install()?;
+    let built = Built {
+        programs: vec![agent.into()],
+        ..Built::default()
+    };
+    let machines = options.groups().into_iter().flat_map(|group| group.1);
+    let jobs = machines.map(|machine| guest::job(machine, &built, &options));
+    jobs::run_all(jobs.collect::<Result<_>>()?, 1)
 }
 
 impl Options {
@@ -107,6 +135,7 @@ impl Options {
     pub fn needs(&self) -> Vec<Need> {
         let mut needs = [&setup::TEST_BUILDERS[..], &setup::FIXTURE_BUILDERS].concat();
         needs.push(("cpio --version", "cpio"));
+        needs.extend(dist::PACKERS);
         for (architecture, _) in self.groups() {
             needs.push(architecture.emulator);
             needs.extend(
@@ -121,7 +150,12 @@ impl Options {
     /// All but the host's packages.
     pub fn install(&self) -> Result<()> {
         for (architecture, machines) in self.groups() {
-            Debian::of(architecture)?.install(&machines)?;
+            let mut debian = Debian::of(architecture)?;
+            debian.install(&machines)?;
+            let mut suites = machines.iter().flat_map(|machine| self.suites_of(machine));
+            if suites.any(|(name, _)| name == SYSTEMD) {
+                debian.install_systemd()?;
+            }
             cross::install(architecture)?;
         }
         Ok(())
@@ -147,6 +181,12 @@ impl Options {
 }
 
 fn build(architecture: &'static Architecture, suites: &[&str], quick: bool) -> Result<Built> {
+    let needs_package = suites.contains(&SYSTEMD);
+    ensure!(
+        !needs_package || !architecture.is_foreign(),
+        "the suite {SYSTEMD} runs only on this machine's architecture; add -m {}",
+        Architecture::of_host().debian
+    );
     let mut cargo = cross::cargo(architecture)?;
     cargo.lints = quick;
     let mut packages = &PROGRAMS[..];
@@ -173,7 +213,8 @@ fn build(architecture: &'static Architecture, suites: &[&str], quick: bool) -> R
     ]))?;
     Ok(Built {
         programs,
-        fixtures,
+        fixtures: Some(fixtures),
+        package: needs_package.then(dist::trial).transpose()?,
         suites,
     })
 }

@@ -1,0 +1,113 @@
+//! The manifests in `deploy`, each on a node that is made of the test's own namespaces.
+
+mod apps;
+mod capabilities;
+mod container;
+mod manifest;
+mod node;
+mod profiler;
+
+use std::fs;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use awaitscope_tests::output;
+use serde_json::json;
+
+use self::apps::Shop;
+use self::node::{NAMESPACE, NODE_NAME, Node};
+use self::profiler::Profiler;
+
+/// Each test keeps two CPUs busy, and a .NET runtime on a starved machine starts slowly.
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn the_manifests_fit_the_schemas_of_kubernetes() {
+    let check = || {
+        let mut python = manifest::python();
+        python.args(["-m", "kubernetes_validate", "--strict"]);
+        python
+    };
+    let manifests =
+        ["sidecar", "daemonset"].map(|it| manifest::path(&format!("kubernetes/{it}.yaml")));
+    let said = output(check().args(&manifests));
+    assert_eq!(said.matches("passed for").count(), 3, "{said}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let misspelt = folder.path().join("misspelt.yaml");
+    let text = fs::read_to_string(&manifests[0]).unwrap();
+    fs::write(&misspelt, text.replace("shareProcess", "sharedProcess")).unwrap();
+    assert!(!check().arg(misspelt).output().unwrap().status.success());
+}
+
+#[test]
+fn a_sidecar_profiles_its_own_pod_and_nothing_of_the_next() {
+    let _turn = turn();
+    let node = Node::start();
+    let pods = Shop::BOTH.map(|it| node.pod(&it.pod_name(), manifest::pod_spec("sidecar.yaml")));
+    // The containers of a pod start in any order.
+    let first = Profiler::start(&pods[0]);
+    let busy = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
+    let mut sidecars = [first, Profiler::start(&pods[1])];
+    for (sidecar, shop) in sidecars.iter_mut().zip(Shop::BOTH) {
+        sidecar.wait_for_samples(shop, "");
+    }
+
+    for (at, sidecar) in sidecars.iter_mut().enumerate() {
+        let (own, other) = (Shop::BOTH[at], Shop::BOTH[1 - at]);
+        let stacks = sidecar.stacks("");
+        assert!(own.appears_in(&stacks) && !other.appears_in(&stacks));
+        assert!(!stacks.iter().any(|stack| stack.has("[kernel]")));
+        let labels = json!({
+            "container": busy[at].container.id,
+            "namespace": NAMESPACE,
+            "pod": pods[at].name,
+            "pod_uid": pods[at].uid,
+        });
+        assert_eq!(sidecar.labels_of(own.process_name()), labels);
+
+        let mut known = ["sleep", own.process_name(), "shop-load"];
+        known.sort();
+        assert_eq!(sidecar.names("targets", "targets"), known);
+        let sampled = sidecar.names("profile", "processes");
+        assert!(sampled.iter().all(|name| known.contains(&&**name)));
+        sidecar.stop();
+    }
+}
+
+#[test]
+fn the_daemon_set_profiles_each_pod_under_its_names_and_keeps_the_history() {
+    let _turn = turn();
+    let node = Node::start();
+    let own_pod = || node.pod("awaitscope", manifest::pod_spec("daemonset.yaml"));
+    let (first, second) = (own_pod(), own_pod());
+    let mut profiler = Profiler::start(&first);
+    let pods = Shop::BOTH.map(|it| node.pod(&it.pod_name(), manifest::pod_spec("sidecar.yaml")));
+    let busy = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
+    let of_pod = |shop: Shop| format!("label=pod={}", shop.pod_name());
+
+    for (at, shop) in Shop::BOTH.into_iter().enumerate() {
+        profiler.wait_for_samples(shop, &of_pod(shop));
+        let labels = json!({
+            "container": busy[at].container.id,
+            "container_name": "shop",
+            "namespace": NAMESPACE,
+            "node": NODE_NAME,
+            "pod": pods[at].name,
+            "pod_uid": pods[at].uid,
+        });
+        assert_eq!(profiler.labels_of(shop.process_name()), labels);
+    }
+    assert!(!Shop::Tokio.appears_in(&profiler.stacks(&of_pod(Shop::Dotnet))));
+    assert!(!Shop::Dotnet.appears_in(&profiler.stacks(&of_pod(Shop::Tokio))));
+    profiler.stop();
+    drop(busy);
+
+    let mut successor = Profiler::start(&second);
+    for shop in Shop::BOTH {
+        assert!(shop.logical_samples(&successor.stacks(&of_pod(shop))) >= profiler::ENOUGH);
+    }
+    successor.stop();
+}
