@@ -116,6 +116,17 @@ impl Capture {
         }
     }
 
+    /// Asks again the .NET runtimes that have failed to answer.
+    pub fn retry_runtimes(&mut self) {
+        for pid in self.dotnet.take_broken() {
+            let process = self.processes.get_mut(&pid);
+            if let Some(process) = process.filter(|it| !it.gone && it.has_its_id(&self.shared)) {
+                self.dotnet
+                    .add_if_found(process.label(), &mut process.dotnet);
+            }
+        }
+    }
+
     /// The processes that were made or have begun another program since the last call, watched or
     /// not. `None` if that is not known, as at the first call.
     pub fn take_stirred(&mut self) -> Option<FxHashSet<Pid>> {

@@ -36,6 +36,9 @@ use crate::stats::DotnetCounts;
 
 /// A large app's rundown takes about a second. One that hangs must not hold up the recording.
 pub const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
+/// Each new session costs the app a rundown, and a socket that is turned off never comes.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_millis(5);
 
 /// Samples, and what the naming thread must be told before and after them.
@@ -57,6 +60,8 @@ pub struct Runtimes {
     running: FxHashMap<Pid, Runtime>,
     /// Their programs have ended, but their last events may still come.
     retired: Vec<Runtime>,
+    /// For each that has broken: when it was last given up, and the pause that follows.
+    retries: FxHashMap<Pid, (Instant, Duration)>,
     output: Output,
 }
 
@@ -69,6 +74,7 @@ impl Runtimes {
             sessions,
             running: FxHashMap::default(),
             retired: Vec::new(),
+            retries: FxHashMap::default(),
             output: Output::default(),
         }
     }
@@ -97,6 +103,26 @@ impl Runtimes {
 
     /// `pid` has ended, or runs another program.
     pub fn remove(&mut self, pid: Pid) {
+        self.retries.remove(&pid);
+        self.retire(pid);
+    }
+
+    /// Lets go of the runtimes whose broken sessions are due for another try, and returns them.
+    pub fn take_broken(&mut self) -> Vec<Pid> {
+        let mut due = Vec::new();
+        for (&pid, _) in self.running.iter().filter(|it| it.1.session.has_broken()) {
+            let first = || (Instant::now(), FIRST_RETRY);
+            let (last, pause) = self.retries.entry(pid).or_insert_with(first);
+            if last.elapsed() >= *pause {
+                (*last, *pause) = (Instant::now(), (*pause * 4).min(LONGEST_RETRY));
+                due.push(pid);
+            }
+        }
+        due.iter().for_each(|&pid| self.retire(pid));
+        due
+    }
+
+    fn retire(&mut self, pid: Pid) {
         if let Some(mut runtime) = self.running.remove(&pid) {
             runtime.retire(&mut self.maps);
             self.retired.push(runtime);

@@ -114,6 +114,7 @@ impl Finder {
         }
         self.read_some_again(capture);
         capture.look_for_rings();
+        capture.retry_runtimes();
         true
     }
 

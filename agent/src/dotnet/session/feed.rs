@@ -141,6 +141,11 @@ impl Session {
         self.ended
     }
 
+    /// Whether it has ended for a failure, so that another might do better.
+    pub fn has_broken(&self) -> bool {
+        self.ended && self.failed
+    }
+
     /// Gives `joiner` all that has come.
     pub fn poll<T>(&mut self, joiner: &mut Joiner<T>) {
         self.poll_through(joiner, |_, _| true);
