@@ -1,5 +1,6 @@
 //! The benchmark. `docs/performance.md` gives its method and its current figures.
 
+mod daemon;
 mod dotnet;
 mod dotnet_waits;
 mod hour;
@@ -35,6 +36,9 @@ fn main() {
     }
     if wanted("hour") {
         hour::measure();
+    }
+    if wanted("daemon") {
+        daemon::measure();
     }
     if wanted("polls") {
         polls::measure();

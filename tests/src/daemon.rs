@@ -88,6 +88,15 @@ impl DaemonSetup {
 
     /// Returns once it profiles.
     pub fn start(&self) -> Daemon {
+        self.start_and_pass_on(|line| println!("daemon: {line}"))
+    }
+
+    /// The same without printing what it says, which a failing test wants to show.
+    pub fn start_quietly(&self) -> Daemon {
+        self.start_and_pass_on(|_| {})
+    }
+
+    fn start_and_pass_on(&self, pass_on: fn(&str)) -> Daemon {
         let mut child = self.command().stderr(Stdio::piped()).spawn().unwrap();
         let (messages, said) = (
             BufReader::new(child.stderr.take().unwrap()),
@@ -96,7 +105,7 @@ impl DaemonSetup {
         let heard = Arc::clone(&said);
         let listener = std::thread::spawn(move || {
             for line in messages.lines().map_while(Result::ok) {
-                println!("daemon: {line}");
+                pass_on(&line);
                 *heard.lock().unwrap() += &(line + "\n");
             }
         });
@@ -261,8 +270,15 @@ impl Daemon {
 
     /// The sum of the series that start with `name`, which may have the first of its labels.
     pub fn metric(&self, name: &str) -> f64 {
+        self.metrics(&[name])
+    }
+
+    /// The same for several, in one scrape.
+    pub fn metrics(&self, names: &[&str]) -> f64 {
         let text = String::from_utf8(self.bytes("/metrics")).unwrap();
-        let series = text.lines().filter_map(|line| line.strip_prefix(name));
+        let series = text
+            .lines()
+            .filter_map(|line| names.iter().find_map(|name| line.strip_prefix(name)));
         let series = series.filter(|rest| rest.starts_with([' ', '{', '}', ',']));
         series
             .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())

@@ -8,7 +8,7 @@ use crate::{build, harness, setup};
 
 pub fn measure(part: Option<&str>) -> Result<()> {
     setup::packages(&[setup::C_COMPILER, setup::PERF])?;
-    if matches!(part, None | Some("dotnet" | "dotnet-waits")) {
+    if matches!(part, None | Some("daemon" | "dotnet" | "dotnet-waits")) {
         setup::environments(&setup::DOTNET)?;
     }
     if matches!(part, None | Some("page")) {
