@@ -65,7 +65,10 @@ pub fn printable(text: &str) -> String {
 pub fn cause(error: &std::io::Error) -> String {
     let text = error.to_string();
     let words = text.split(" (os error").next().unwrap_or_default();
-    words.to_lowercase()
+    match error.raw_os_error() {
+        Some(_) => words.to_lowercase(),
+        None => words.into(),
+    }
 }
 
 /// The outcome of printing `what` to standard output. A reader that has had enough is no failure.

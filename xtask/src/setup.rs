@@ -55,6 +55,7 @@ pub const TEST_TOOLS: &[Need] = &[
     ("eu-strip --version", "elfutils"),
     ("debuginfod --version", "debuginfod"),
     ("openssl version", "openssl"),
+    ("curl --version", "curl"),
     ("ip -V", "iproute2"),
     PERF,
     ("go version", "golang-go"),

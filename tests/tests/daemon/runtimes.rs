@@ -1,0 +1,98 @@
+//! .NET, and waiting time.
+
+use awaitscope_dotnet_sdk::{Running, Sdk};
+
+use super::*;
+
+const CHAIN: [&str; 4] = ["Tasks.Outer", "Tasks.Middle", "Tasks.Inner", "Leaves.Tasks"];
+
+fn scenes() -> Command {
+    let sdk = Sdk::newest();
+    let project = sdk.project("tests/dotnet-apps/scenes");
+    let mut command = sdk.command(&project.input("tests/dotnet-apps/Common.cs").build());
+    command.arg("Tasks");
+    command
+}
+
+#[test]
+fn a_dotnet_runtime_that_starts_later_gets_its_async_callers() {
+    let app = scenes();
+    let _turn = turn();
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", "read _; exec \"$@\"", "sh"])
+        .arg(app.get_program())
+        .args(app.get_args());
+    shell.envs(
+        app.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let mut app = Running::spawn(&mut shell);
+    let setup = DaemonSetup::of(app.id());
+    let mut daemon = setup.start();
+    assert_eq!(daemon.target(app.id()).unwrap()["runtime"], Value::Null);
+    app.write_line("");
+    assert_eq!(app.read_line(), "ready");
+
+    daemon.wait_for_samples("", &CHAIN, 10);
+    assert_eq!(daemon.target(app.id()).unwrap()["runtime"], "dotnet");
+    assert!(
+        daemon.api(&format!("tasks?pid={}", app.id()))["tasks"]
+            .as_u64()
+            .unwrap()
+            > 0
+    );
+
+    // Another rate takes another sampler, and another session.
+    setup.write("daemon.toml", "frequency = 599");
+    assert!(daemon.reload());
+    daemon.wait_for_samples(&format!("from={}", now()), &CHAIN, 10);
+    assert_eq!(
+        daemon.metric("awaitscope_dotnet_sessions_failed_total"),
+        0.0
+    );
+    assert!(daemon.stop().success());
+    assert!(!daemon.said().contains("warning"));
+}
+
+#[test]
+fn a_runtime_that_has_failed_to_answer_is_asked_again() {
+    let (mut command, folder) = (scenes(), tempfile::tempdir().unwrap());
+    let _turn = turn();
+    let mut app = Running::spawn(command.env("TMPDIR", folder.path()));
+    assert_eq!(app.read_line(), "ready");
+    let mut files = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let socket = files
+        .find(|it| it.to_str().unwrap().ends_with("-socket"))
+        .unwrap();
+    let hidden = folder.path().join("hidden");
+    std::fs::rename(&socket, &hidden).unwrap();
+
+    let setup = DaemonSetup::of(app.id());
+    let daemon = setup.start();
+    daemon.wait_for("warning: ", 1);
+    assert!(daemon.metric("awaitscope_dotnet_sessions_failed_total") >= 1.0);
+    assert_eq!(daemon.count("", &CHAIN), 0);
+    std::fs::rename(&hidden, &socket).unwrap();
+    daemon.wait_for_samples("", &CHAIN, 10);
+}
+
+#[test]
+fn wall_mode_serves_waits_and_cpu_time_apart() {
+    let mut app = Target::scene(&["waits"]);
+    let setup = DaemonSetup::of(app.id()).args(["--mode", "wall"]);
+    let daemon = setup.start();
+    eventually("a ring", || {
+        (daemon.target(app.id())?["runtime"] == "sdk").then_some(())
+    });
+    app.nudge();
+    app.read_line();
+    let route = ["scenes::waits::route", "scenes::waits::query"];
+    // Its queries sleep for 600 ms.
+    daemon.wait_for_samples("mode=wait", &route, 590_000);
+    assert_eq!(daemon.api("profile")["unit"], "microseconds");
+    assert!(daemon.count("mode=cpu", &route) < 50);
+    assert!(daemon.metric("awaitscope_waiting_seconds_total") > 0.59);
+}
