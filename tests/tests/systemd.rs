@@ -250,7 +250,7 @@ fn systemd_finds_no_fault_in_the_unit_and_little_exposure() {
         run("systemd-analyze verify --man=no awaitscope.service 2>&1"),
         ""
     );
-    let rating = "systemd-analyze security --offline=yes --threshold=40 awaitscope.service";
+    let rating = "systemd-analyze security --offline=yes --threshold=35 awaitscope.service";
     println!("{}", run(rating));
 }
 

@@ -1,4 +1,4 @@
-//! The two shops, each in a container of its own and under load.
+//! The two shops, each in a container of its own.
 
 use std::process::Command;
 
@@ -14,9 +14,18 @@ pub enum Shop {
     Dotnet,
 }
 
-pub struct Busy {
-    _load: Target,
+pub struct Service<'a> {
+    pod: &'a Pod<'a>,
     pub container: Running,
+    address: String,
+}
+
+impl Service<'_> {
+    /// Keeps it busy, from inside its pod, for as long as the result lives.
+    pub fn load(&self) -> Target {
+        let mut load = Command::new(program("shop-load"));
+        self.pod.enter(|| Target::start(load.arg(&self.address)))
+    }
 }
 
 impl Shop {
@@ -34,13 +43,14 @@ impl Shop {
     }
 
     /// As the container `shop` of `pod`.
-    pub fn start(self, pod: &Pod) -> Busy {
+    pub fn start<'a>(self, pod: &'a Pod<'a>) -> Service<'a> {
         let mut container = pod.start("shop", &self.image());
         let printed = container.process.read_line();
         let address = format!("127.0.0.1:{}", printed.rsplit(':').next().unwrap());
-        Busy {
-            _load: pod.enter(|| Target::start(Command::new(program("shop-load")).arg(address))),
+        Service {
+            pod,
             container,
+            address,
         }
     }
 

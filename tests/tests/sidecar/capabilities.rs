@@ -15,7 +15,8 @@ fn the_units_capabilities_give_a_user_the_callers_of_another_users_dotnet() {
     let _turn = crate::turn();
     let node = Node::start();
     let pod = node.pod("shop", manifest::pod_spec("sidecar.yaml"));
-    let busy = Shop::Dotnet.start(&pod);
+    let service = Shop::Dotnet.start(&pod);
+    let _load = service.load();
 
     let drop_in = is_paranoid().then_some("paranoid-kernel.conf");
     let files = ["awaitscope.service"].into_iter().chain(drop_in);
@@ -25,6 +26,6 @@ fn the_units_capabilities_give_a_user_the_callers_of_another_users_dotnet() {
         .lines()
         .filter_map(|line| line.strip_prefix("AmbientCapabilities="));
     let record = Record::new().under(with_capabilities(lists.flat_map(|list| list.split(' '))));
-    let recording = record.for_cpu_time(busy.container.process.id(), 1.5);
+    let recording = record.for_cpu_time(service.container.process.id(), 1.5);
     assert!(Shop::Dotnet.logical_samples(&recording.stacks) >= ENOUGH);
 }

@@ -17,7 +17,7 @@ use self::apps::Shop;
 use self::node::{NAMESPACE, NODE_NAME, Node};
 use self::profiler::Profiler;
 
-/// Each test keeps two CPUs busy, and a .NET runtime on a starved machine starts slowly.
+/// Their agents would race each other for the CPUs.
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -49,10 +49,11 @@ fn a_sidecar_profiles_its_own_pod_and_nothing_of_the_next() {
     let pods = Shop::BOTH.map(|it| node.pod(&it.pod_name(), manifest::pod_spec("sidecar.yaml")));
     // The containers of a pod start in any order.
     let first = Profiler::start(&pods[0]);
-    let busy = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
+    let services = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
     let mut sidecars = [first, Profiler::start(&pods[1])];
-    for (sidecar, shop) in sidecars.iter_mut().zip(Shop::BOTH) {
-        sidecar.wait_for_samples(shop, "");
+    for (at, shop) in Shop::BOTH.into_iter().enumerate() {
+        let _load = services[at].load();
+        sidecars[at].wait_for_samples(shop, "");
     }
 
     for (at, sidecar) in sidecars.iter_mut().enumerate() {
@@ -61,18 +62,23 @@ fn a_sidecar_profiles_its_own_pod_and_nothing_of_the_next() {
         assert!(own.appears_in(&stacks) && !other.appears_in(&stacks));
         assert!(!stacks.iter().any(|stack| stack.has("[kernel]")));
         let labels = json!({
-            "container": busy[at].container.id,
+            "container": services[at].container.id,
             "namespace": NAMESPACE,
             "pod": pods[at].name,
             "pod_uid": pods[at].uid,
         });
         assert_eq!(sidecar.labels_of(own.process_name()), labels);
 
-        let mut known = ["sleep", own.process_name(), "shop-load"];
-        known.sort();
-        assert_eq!(sidecar.names("targets", "targets"), known);
-        let sampled = sidecar.names("profile", "processes");
-        assert!(sampled.iter().all(|name| known.contains(&&**name)));
+        // The first stands for the pod's `pause`.
+        let known = ["sleep", own.process_name(), "shop-load"];
+        for (path, list) in [("targets", "targets"), ("profile", "processes")] {
+            let names = sidecar.names(path, list);
+            assert!(names.iter().all(|it| known.contains(&&**it)), "{names:?}");
+            assert_eq!(
+                names.iter().filter(|it| *it == own.process_name()).count(),
+                1
+            );
+        }
         sidecar.stop();
     }
 }
@@ -85,13 +91,14 @@ fn the_daemon_set_profiles_each_pod_under_its_names_and_keeps_the_history() {
     let (first, second) = (own_pod(), own_pod());
     let mut profiler = Profiler::start(&first);
     let pods = Shop::BOTH.map(|it| node.pod(&it.pod_name(), manifest::pod_spec("sidecar.yaml")));
-    let busy = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
+    let services = [0, 1].map(|at| Shop::BOTH[at].start(&pods[at]));
     let of_pod = |shop: Shop| format!("label=pod={}", shop.pod_name());
 
     for (at, shop) in Shop::BOTH.into_iter().enumerate() {
+        let _load = services[at].load();
         profiler.wait_for_samples(shop, &of_pod(shop));
         let labels = json!({
-            "container": busy[at].container.id,
+            "container": services[at].container.id,
             "container_name": "shop",
             "namespace": NAMESPACE,
             "node": NODE_NAME,
@@ -103,7 +110,7 @@ fn the_daemon_set_profiles_each_pod_under_its_names_and_keeps_the_history() {
     assert!(!Shop::Tokio.appears_in(&profiler.stacks(&of_pod(Shop::Dotnet))));
     assert!(!Shop::Dotnet.appears_in(&profiler.stacks(&of_pod(Shop::Tokio))));
     profiler.stop();
-    drop(busy);
+    drop(services);
 
     let mut successor = Profiler::start(&second);
     for shop in Shop::BOTH {

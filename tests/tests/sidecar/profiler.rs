@@ -70,12 +70,10 @@ impl<'a> Profiler<'a> {
         items(&answer[key]).to_vec()
     }
 
-    /// Of the processes in the list `key` of an answer, in order.
+    /// Of the processes in the list `key` of an answer.
     pub fn names(&self, path: &str, key: &str) -> Vec<String> {
         let processes = self.list(path, key);
-        let mut names = Vec::from_iter(processes.iter().map(|it| text(&it["name"]).to_owned()));
-        names.sort();
-        names
+        Vec::from_iter(processes.iter().map(|it| text(&it["name"]).into()))
     }
 
     /// Those that the samples of the busiest process of this name have.
