@@ -9,6 +9,7 @@ mod debug_info;
 mod doctor;
 mod dotnet;
 mod events;
+mod https;
 mod jit;
 mod manual;
 mod naming;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{announce, as_root, line, run, succeeds, target, workspace};
+use crate::shell::{announce, as_root, line, run, script, succeeds, target, workspace};
 
 /// A command that succeeds if the thing is there, and its Debian package.
 pub type Need = (&'static str, &'static str);
@@ -142,6 +142,26 @@ pub fn node_modules() -> Result<()> {
     announce("Installing with npm into tests/web/node_modules");
     run(line("npm ci --no-audit --no-fund --loglevel=error").current_dir(folder))?;
     Ok(std::fs::write(installed, wanted)?)
+}
+
+/// The messages of Pyroscope's API, from Grafana's own crate. Its code is only read, so it is no dependency.
+pub fn pyroscope_definitions() -> Result<()> {
+    const VERSION: &str = "2.1.5";
+    const INSTALL: &str = r#"cargo info --quiet "pyroscope@$1" >/dev/null
+        mkdir -p "$2"
+        for crate in "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"pyroscope-$1"; do
+            cp "$crate"/src/encode/gen/*.rs "$2"
+        done"#;
+    let folder = tools()?.join("pyroscope-definitions");
+    if std::fs::read(folder.join(INSTALLED)).is_ok_and(|it| it == VERSION.as_bytes()) {
+        return Ok(());
+    }
+    announce(&format!(
+        "Installing the definitions of pyroscope {VERSION} into {}",
+        folder.display()
+    ));
+    run(script(INSTALL).arg(VERSION).arg(&folder))?;
+    Ok(std::fs::write(folder.join(INSTALLED), VERSION)?)
 }
 
 /// OpenTelemetry's own definitions. Its profiles are still in development, so the version is pinned.

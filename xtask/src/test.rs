@@ -101,6 +101,7 @@ fn install(guests: Option<&vm::Options>) -> Result<()> {
     };
     side_by_side(downloads, || {
         setup::packages(&needs)?;
+        setup::pyroscope_definitions()?;
         setup::node_modules()?;
         setup::otlp_reader()?;
         setup::kubernetes_schemas()?;

@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
 
+use super::push;
 use super::state::State;
 use crate::capture::AsyncCode;
 use crate::stats::Stats;
@@ -166,6 +167,7 @@ type Labels = Vec<(&'static str, String)>;
 /// What is counted for the metrics alone.
 pub struct Instruments {
     pub join_latency: Histogram,
+    pub push: push::Metrics,
     requests: Family<Labels, Counter>,
     refusals: Family<Labels, Counter>,
     reloads: Family<Labels, Counter>,
@@ -179,6 +181,7 @@ impl Default for Instruments {
         last_reload_worked.set(1);
         Self {
             join_latency: Histogram::new(exponential_buckets(1.0 / 256.0, 2.0, 11)),
+            push: push::Metrics::default(),
             requests: Family::default(),
             refusals: Family::default(),
             reloads: Family::default(),
@@ -300,6 +303,7 @@ pub fn text(state: &State) -> String {
     );
     sampling(scrape, state);
     history(scrape, state);
+    state.instruments.push.write(scrape);
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes all");
     text

@@ -1,11 +1,13 @@
 //! `awaitscope daemon`: profiles for as long as it runs, keeps a history, and serves it.
 
+mod claim;
 mod config;
 mod history;
 mod http;
 mod metrics;
 mod page;
 mod pipeline;
+mod push;
 mod recorder;
 mod state;
 mod supervisor;
@@ -22,6 +24,7 @@ use self::config::Config;
 use self::history::History;
 use self::http::Server;
 use self::pipeline::Pipeline;
+use self::push::Pusher;
 use self::state::State;
 use self::supervisor::Supervisor;
 use self::targets::{Finder, TIME_BETWEEN_SEARCHES};
@@ -35,6 +38,7 @@ const WRONG_USE: u8 = 2;
 pub fn run(arguments: &cli::Daemon) -> Result<ExitCode> {
     let checked = Config::read(arguments).and_then(|config| {
         config.sampling.local_search()?;
+        config.push.check()?;
         config.history.check().map(|()| config)
     });
     let config = match checked {
@@ -61,6 +65,7 @@ struct Daemon {
     finder: Finder,
     server: Server,
     pipeline: Pipeline,
+    pusher: Pusher,
 }
 
 impl Daemon {
@@ -75,6 +80,8 @@ impl Daemon {
         let supervisor = Supervisor::listen(|| state.bell())?;
         let mut server = Server::start(Arc::clone(&state))?;
         let bound = server.bind(config.http)?;
+        let mut pusher = Pusher::default();
+        pusher.apply(pusher.prepare(config.push)?, &state.instruments.push)?;
         let pipeline = Pipeline::start(loaded, &state)?;
         server.serve(bound);
         let mut daemon = Self {
@@ -83,6 +90,7 @@ impl Daemon {
             finder,
             server,
             pipeline,
+            pusher,
         };
         daemon.begin();
         Ok(daemon)
@@ -90,6 +98,9 @@ impl Daemon {
 
     /// Finds the targets of new settings, and says so.
     fn begin(&mut self) {
+        self.pipeline.recorder.windows(self.pusher.windows());
+        // The first window starts here, before any target is watched.
+        self.pipeline.save(Vec::new());
         while !self.finder.search(&mut self.pipeline.capture) && !self.supervisor.wants_stop() {
             self.pipeline.tick();
         }
@@ -146,7 +157,9 @@ impl Daemon {
             }
         }
         self.supervisor.stopping();
-        self.pipeline.finish()?;
+        let (asked, finished) = (Instant::now(), self.pipeline.finish());
+        self.pusher.stop(asked);
+        finished?;
         console::say(format_args!(
             "Stopped: {}",
             self.state.status().stats.summary()
@@ -169,6 +182,7 @@ impl Daemon {
             let has_moved = config.history.directory != self.state.status().history.directory;
             let folder = has_moved.then(|| config.history.open()).transpose()?;
             let bound = self.server.bind(config.http)?;
+            let push = self.pusher.prepare(config.push)?;
             let loaded =
                 (config.sampling != self.pipeline.sampling).then(|| config.sampling.load());
             anyhow::Ok((
@@ -176,10 +190,11 @@ impl Daemon {
                 config.history,
                 folder,
                 bound,
+                push,
                 loaded.transpose()?,
             ))
         };
-        let (selection, history, folder, bound, loaded) = match prepare() {
+        let (selection, history, folder, bound, push, loaded) = match prepare() {
             Ok(prepared) => prepared,
             Err(error) => {
                 say_error(&error);
@@ -200,6 +215,7 @@ impl Daemon {
         self.state.status().history = history.clone();
         self.state.history().change(history, folder);
         self.server.serve(bound);
+        self.pusher.apply(push, &self.state.instruments.push)?;
         self.finder.select(selection);
         self.state.instruments.note_reload(true);
         self.begin();

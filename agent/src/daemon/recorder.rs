@@ -95,7 +95,6 @@ impl Recorder {
     }
 
     /// From the next order on, `sink` gets a window at least this often. Each sample is in one.
-    #[expect(dead_code, reason = "no store is pushed to yet")]
     pub fn windows(&mut self, windows: Option<(Duration, Sink)>) {
         (self.windows, self.has_new_sink) = (windows, true);
     }

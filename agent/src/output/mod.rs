@@ -6,9 +6,9 @@ mod firefox;
 mod folded;
 mod format;
 mod html;
-mod otlp;
+pub mod otlp;
 pub mod perf_script;
-mod pprof;
+pub mod pprof;
 mod speedscope;
 mod svg;
 

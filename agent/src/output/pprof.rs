@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::Shown;
 use crate::cli::Mode;
-use crate::profile::{Frame, FrameId, Kind, Profile};
+use crate::profile::{About, Frame, FrameId, Kind, Profile, StackId};
 use crate::spent::Scale;
 
 #[derive(Message)]
@@ -133,67 +133,109 @@ impl Strings {
 /// A diff is as `pprof -diff_base` makes it: the older samples are negative, and have a label.
 pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
     let Shown { profile, about, .. } = shown;
-    let mut strings = Strings(IndexSet::from([String::new()]));
-    let Scale { mode, period } = about.scale;
-    let time = strings.value_type(&mode.to_string(), "nanoseconds");
-    let counts = (mode == Mode::Cpu).then(|| strings.value_type("samples", "count"));
-    let start = about.start.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let mut pprof = Pprof {
-        sample_type: counts.into_iter().chain([time]).collect(),
-        time_nanos: start.as_nanos() as i64,
-        duration_nanos: about.duration.as_nanos() as i64,
-        period_type: Some(time),
-        period: if mode.has_cpu() {
-            period.as_nanos() as i64
-        } else {
-            1
-        },
-        comment: vec![strings.id(&about.title), strings.id(&about.summary)],
-        ..Default::default()
-    };
-    pprof
-        .comment
-        .extend(profile.notes.iter().map(|note| strings.id(note)));
-    let mut frames = IndexSet::new();
-    add_samples(&mut pprof, (profile, 1), &mut frames, &mut strings);
-    if let Some(base) = shown.base {
-        add_samples(&mut pprof, (&base.profile, -1), &mut frames, &mut strings);
+    let mut builder = Builder::new(about);
+    for comment in [&about.title, &about.summary]
+        .into_iter()
+        .chain(&profile.notes)
+    {
+        builder.pprof.comment.push(builder.strings.id(comment));
     }
-    add_frames(&mut pprof, frames, &mut strings);
-    pprof.string_table = strings.0.into_iter().collect();
+    builder.add_totals(profile, 1);
+    if let Some(base) = shown.base {
+        builder.add_totals(&base.profile, -1);
+    }
     let mut zipped = GzEncoder::new(to, Compression::fast());
-    zipped.write_all(&pprof.encode_to_vec())?;
+    zipped.write_all(&builder.finish())?;
     zipped.try_finish()
 }
 
-fn add_samples<'a>(
-    pprof: &mut Pprof,
-    (profile, sign): (&'a Profile, i64),
-    frames: &mut IndexSet<&'a Frame>,
-    strings: &mut Strings,
-) {
-    let mut locations = vec![None; profile.frames().len()];
-    let signed = |weight: u64| sign * i64::try_from(weight).unwrap_or(i64::MAX);
-    for (process, stack, weight) in profile.stacks() {
-        let location = |id: &FrameId| {
-            let new = || frames.insert_full(profile.frame(*id)).0 as u64 + 1;
-            *locations[id.0 as usize].get_or_insert_with(new)
+/// Only these stacks of `profile`, with weights by the scale of `about`. It has no labels, and is
+/// not compressed.
+pub fn of_stacks(
+    profile: &Profile,
+    about: &About,
+    stacks: impl Iterator<Item = (StackId, u64)>,
+) -> Vec<u8> {
+    let mut builder = Builder::new(about);
+    let stacks = stacks.map(|(stack, weight)| (stack, weight, Vec::new()));
+    builder.add(profile, (about.scale, 1), stacks);
+    builder.finish()
+}
+
+struct Builder<'a> {
+    pprof: Pprof,
+    frames: IndexSet<&'a Frame>,
+    strings: Strings,
+}
+
+impl<'a> Builder<'a> {
+    fn new(about: &About) -> Self {
+        let mut strings = Strings(IndexSet::from([String::new()]));
+        let Scale { mode, period } = about.scale;
+        let time = strings.value_type(&mode.to_string(), "nanoseconds");
+        let counts = (mode == Mode::Cpu).then(|| strings.value_type("samples", "count"));
+        let start = about.start.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let pprof = Pprof {
+            sample_type: counts.into_iter().chain([time]).collect(),
+            time_nanos: start.as_nanos() as i64,
+            duration_nanos: about.duration.as_nanos() as i64,
+            period_type: Some(time),
+            period: if mode.has_cpu() {
+                period.as_nanos() as i64
+            } else {
+                1
+            },
+            ..Default::default()
         };
-        let pid = (process.single_pid()).map(|pid| strings.label("pid", &pid.to_string()));
-        let labels = process.labels.iter();
-        let labels = Vec::from_iter(labels.map(|(name, value)| strings.label(name, value)));
-        let base = (sign < 0).then(|| strings.label("pprof::base", "true"));
-        let count = (profile.scale.mode == Mode::Cpu).then_some(weight);
-        let values = count.into_iter().chain([profile.scale.nanoseconds(weight)]);
-        pprof.sample.push(Sample {
-            location_id: stack.iter().rev().map(location).collect(),
-            value: values.map(signed).collect(),
-            label: (pid.into_iter())
-                .chain([strings.label("comm", &process.name)])
-                .chain(labels)
-                .chain(base)
-                .collect(),
+        Self {
+            pprof,
+            frames: IndexSet::new(),
+            strings,
+        }
+    }
+
+    fn add_totals(&mut self, profile: &'a Profile, sign: i64) {
+        let strings = &mut self.strings;
+        let labelled = profile.totals().map(|(process, stack, weight)| {
+            let pid = process.single_pid().map(|pid| pid.to_string());
+            let labels = (pid.as_deref().map(|pid| ("pid", pid)).into_iter())
+                .chain([("comm", &*process.name)])
+                .chain(process.labels.iter().map(|(name, it)| (&**name, &**it)))
+                .chain((sign < 0).then_some(("pprof::base", "true")));
+            let labels = labels.map(|(name, value)| strings.label(name, value));
+            (stack, weight, labels.collect())
         });
+        let labelled = Vec::from_iter(labelled);
+        self.add(profile, (profile.scale, sign), labelled.into_iter());
+    }
+
+    fn add(
+        &mut self,
+        profile: &'a Profile,
+        (scale, sign): (Scale, i64),
+        stacks: impl Iterator<Item = (StackId, u64, Vec<Label>)>,
+    ) {
+        let mut locations = vec![None; profile.frames().len()];
+        let signed = |weight: u64| sign * i64::try_from(weight).unwrap_or(i64::MAX);
+        for (stack, weight, label) in stacks {
+            let location = |id: &FrameId| {
+                let new = || self.frames.insert_full(profile.frame(*id)).0 as u64 + 1;
+                *locations[id.0 as usize].get_or_insert_with(new)
+            };
+            let count = (scale.mode == Mode::Cpu).then_some(weight);
+            let values = count.into_iter().chain([scale.nanoseconds(weight)]);
+            self.pprof.sample.push(Sample {
+                location_id: profile.path(stack).iter().rev().map(location).collect(),
+                value: values.map(signed).collect(),
+                label,
+            });
+        }
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        add_frames(&mut self.pprof, self.frames, &mut self.strings);
+        self.pprof.string_table = self.strings.0.into_iter().collect();
+        self.pprof.encode_to_vec()
     }
 }
 

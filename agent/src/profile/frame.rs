@@ -74,6 +74,11 @@ impl ProcessLabel {
         Self { pid, name, labels }
     }
 
+    pub fn label(&self, name: &str) -> Option<&str> {
+        let found = self.labels.iter().find(|(it, _)| **it == *name);
+        found.map(|(_, value)| &**value)
+    }
+
     /// Unless it stands for several processes.
     pub fn single_pid(&self) -> Option<u32> {
         (self.pid != Self::SEVERAL).then_some(self.pid)

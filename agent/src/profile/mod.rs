@@ -262,11 +262,15 @@ impl Profile {
 
     /// What `sample` weighs in the view and the mode; [`Scale`] says in which unit.
     pub fn weight<T>(&self, sample: &Sample<T>) -> u64 {
+        self.weight_in(self.scale.mode, sample)
+    }
+
+    fn weight_in<T>(&self, mode: Mode, sample: &Sample<T>) -> u64 {
         let is_on_no_thread =
             sample.stack(self.view.stacks) == StackId::EMPTY && sample.activity != Activity::Cpu;
         match is_on_no_thread {
             true => 0,
-            false => self.scale.weight(sample.activity, sample.weight),
+            false => Scale { mode, ..self.scale }.weight(sample.activity, sample.weight),
         }
     }
 
@@ -282,7 +286,11 @@ impl Profile {
 
     /// Those that the view and the mode show, with their weights there.
     pub fn weighed(&self) -> impl Iterator<Item = (&Sample, u64)> {
-        let all = self.samples().iter().map(|it| (it, self.weight(it)));
+        self.weighed_in(self.scale.mode)
+    }
+
+    pub fn weighed_in(&self, mode: Mode) -> impl Iterator<Item = (&Sample, u64)> {
+        let all = (self.samples().iter()).map(move |it| (it, self.weight_in(mode, it)));
         all.filter(|&(_, weight)| weight > 0)
     }
 

@@ -123,6 +123,19 @@ impl<'a> Layers<'a> {
         map
     }
 
+    /// One whose values are paths.
+    pub fn path_map(&mut self, key: &str) -> BTreeMap<String, PathBuf> {
+        let map = self.map(key);
+        let resolve = |(name, path): (String, String)| {
+            let wanted = (format!("{key}.{name}"), Value::One(path.clone()));
+            let is_wanted = |entry: &Entry| entry.key == wanted.0 && entry.value == wanted.1;
+            let file = self.file.as_ref().filter(|it| it.1.iter().any(is_wanted));
+            let folder = file.and_then(|it| it.0.parent()).unwrap_or(Path::new(""));
+            (name, folder.join(path))
+        };
+        map.into_iter().map(resolve).collect()
+    }
+
     /// For what is wrong beyond a single value.
     pub fn refuse(&mut self, mistake: impl Display) {
         self.mistakes.push(mistake.to_string());

@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use self::layers::Layers;
 use super::pipeline::Sampling;
 use super::targets::Selection;
-use super::{history, http};
+use super::{history, http, push};
 use crate::cli::Daemon;
 use crate::console;
 
@@ -24,6 +24,7 @@ pub struct Config {
     pub selection: Selection,
     pub history: history::Settings,
     pub http: http::Settings,
+    pub push: push::Settings,
 }
 
 impl Config {
@@ -37,11 +38,13 @@ impl Config {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let mut layers = Layers::new(arguments.flags(), variables, file.transpose()?);
+        let history = history::Settings::read(&mut layers);
         let config = Self {
             sampling: Sampling::read(&mut layers),
             selection: Selection::read(&mut layers),
-            history: history::Settings::read(&mut layers),
             http: http::Settings::read(&mut layers),
+            push: push::Settings::read(&mut layers, history.directory.as_deref()),
+            history,
         };
         layers.finish()?.iter().for_each(console::warn);
         Ok(config)

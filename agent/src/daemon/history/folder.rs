@@ -6,18 +6,14 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Result, anyhow, ensure};
-use rustix::fs::{Access, FlockOperation, access, flock};
+use anyhow::Result;
 
-use crate::console::cause;
+use crate::daemon::claim::{Claim, Purpose};
 
 const EXTENSION: &str = ".awaitscope";
+const HISTORY: Purpose = ("history", "history.directory");
 
-pub struct Folder {
-    path: PathBuf,
-    /// Two daemons would remove each other's files.
-    _lock: File,
-}
+pub struct Folder(Claim);
 
 /// A capture that an earlier daemon has left.
 pub struct Found {
@@ -29,40 +25,15 @@ pub struct Found {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
-            // A profile shows the app's code, so it is private to its owner.
-            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            rustix::fs::accessat(
-                rustix::fs::CWD,
-                path,
-                Access::WRITE_OK,
-                rustix::fs::AtFlags::EACCESS,
-            )?;
-            File::open(path)
-        };
-        let lock = open().map_err(|error| unusable(path, &error))?;
-        ensure!(
-            flock(&lock, FlockOperation::NonBlockingLockExclusive)
-                != Err(rustix::io::Errno::WOULDBLOCK),
-            "another daemon keeps its history in {}; stop it, or give this one another history.directory",
-            path.display()
-        );
-        Ok(Self {
-            path: path.into(),
-            _lock: lock,
-        })
+        Claim::take(path, HISTORY).map(Self)
     }
 
-    /// Whether it could be opened, as far as that shows without making it.
     pub fn check(path: &Path) -> Result<()> {
-        let existing = path.ancestors().find(|it| it.exists());
-        let existing = existing.unwrap_or(Path::new("."));
-        let usable = access(existing.join("."), Access::WRITE_OK);
-        usable.map_err(|error| unusable(path, &error.into()))
+        Claim::check(path, HISTORY)
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.0.path()
     }
 
     /// The oldest first.
@@ -80,7 +51,7 @@ impl Folder {
                 bytes: metadata.len(),
             })
         };
-        let entries = std::fs::read_dir(&self.path)
+        let entries = std::fs::read_dir(self.path())
             .into_iter()
             .flatten()
             .flatten();
@@ -92,12 +63,12 @@ impl Folder {
     pub fn create(&self, start: SystemTime) -> io::Result<Growing> {
         let start = start.max(SystemTime::UNIX_EPOCH);
         let name = humantime::format_rfc3339_micros(start).to_string();
-        let path = self.path.join(name.replace(':', "-") + EXTENSION);
+        let path = self.path().join(name.replace(':', "-") + EXTENSION);
         // Someone may have cleared the history by removing the folder.
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(&self.path)?;
+            .create(self.path())?;
         let file = File::options()
             .write(true)
             .create_new(true)
@@ -126,12 +97,4 @@ impl Growing {
         self.written = whole.len();
         self.file.set_modified(end)
     }
-}
-
-fn unusable(path: &Path, error: &io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot keep the history in {}: {}; set history.directory to a folder that this user can write, or to off",
-        path.display(),
-        cause(error)
-    )
 }

@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder};
 
 use super::interrupts::Interrupts;
 use super::settings::{Headers, Limits};
 use crate::console::{self, cause};
+use crate::https;
 
 /// A server must send this much within each timeout, so that a trickle cannot hold the profile up.
 const PROGRESS: u64 = 100 << 10;
@@ -21,24 +21,8 @@ const POLL: Duration = Duration::from_millis(50);
 const CHUNK: usize = 64 << 10;
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
-static HTTP: LazyLock<Agent> = LazyLock::new(|| {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots
-        .iter()
-        .map(|der| Certificate::from_der(der).to_owned());
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but aws-lc is far larger"
-    )]
-    let crypto = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::from(roots))
-        .unversioned_rustls_crypto_provider(Arc::new(crypto));
-    let config = Agent::config_builder()
-        .user_agent(concat!("awaitscope/", env!("CARGO_PKG_VERSION")))
-        .tls_config(tls.build());
-    config.build().into()
-});
+static HTTP: LazyLock<Agent> =
+    LazyLock::new(|| https::client(https::system_roots(), None).build().into());
 
 pub enum Failure {
     /// The server does not have the file.

@@ -1,6 +1,7 @@
 //! OpenTelemetry's profiles, with one resource for each process.
 
 mod messages;
+mod resource;
 
 use std::hash::Hash;
 use std::io::{self, Write};
@@ -11,22 +12,66 @@ use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::messages::{
-    Attribute, Dictionary, Function, KeyValue, Line, Location, Mapping, ProfilesData, Resource,
-    ResourceProfiles, Sample, Scope, ScopeProfiles, Stack, Value, ValueType,
+    Attribute, Dictionary, Function, Line, Location, Mapping, ProfilesData, ResourceProfiles,
+    Sample, Scope, ScopeProfiles, Stack, Value, ValueType,
 };
+pub use self::resource::service_name;
 use super::Shown;
 use crate::cli::Mode;
 use crate::profile::{About, FrameId, Kind, ProcessLabel, Profile, StackId, Thread};
+use crate::spent::Scale;
 
 type Ordered<K, V> = IndexMap<K, V, FxBuildHasher>;
 
 pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
     let Shown { profile, about, .. } = shown;
+    to.write_all(&export(profile, about, &[about.scale.mode], None).bytes)
+}
+
+/// A `ProfilesData`, which is also an export request.
+pub struct Export {
+    pub bytes: Vec<u8>,
+    pub profiles: usize,
+}
+
+/// Each process gets a profile for each of `modes` that it has spent time in.
+pub fn export(profile: &Profile, about: &About, modes: &[Mode], host: Option<&str>) -> Export {
+    let mut tables = Tables::default();
+    let mut processes = Ordered::<_, Vec<_>>::default();
+    for &mode in modes {
+        for (process, one) in by_process(profile, about, mode, &mut tables) {
+            processes.entry(process).or_default().push(one);
+        }
+    }
+    let profiles = processes.values().map(Vec::len).sum();
+    let resources = processes.into_iter().map(|(process, profiles)| {
+        let scope = Scope {
+            name: "awaitscope".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        ResourceProfiles {
+            resource: resource::describe(process, host),
+            scope_profiles: vec![ScopeProfiles { scope, profiles }],
+        }
+    });
+    let data = ProfilesData {
+        resource_profiles: resources.collect(),
+        dictionary: tables.into_dictionary(),
+    };
+    let bytes = data.encode_to_vec();
+    Export { bytes, profiles }
+}
+
+fn by_process<'a>(
+    profile: &'a Profile,
+    about: &About,
+    mode: Mode,
+    tables: &mut Tables,
+) -> Vec<(&'a ProcessLabel, messages::Profile)> {
     let start = about.start.duration_since(UNIX_EPOCH).unwrap_or_default();
     let (start, duration) = (start.as_nanos() as u64, about.duration.as_nanos() as u64);
-    let mut tables = Tables::default();
     let mut processes = Ordered::<_, Ordered<_, Sample>>::default();
-    for (sample, weight) in profile.weighed() {
+    for (sample, weight) in profile.weighed_in(mode) {
         let thread = profile.thread(sample.thread);
         let stack = tables.stack(profile, sample.stack(profile.view.stacks));
         let samples = processes.entry(&thread.process).or_default();
@@ -42,45 +87,19 @@ pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
         let time = sample.time.min(duration.saturating_sub(1));
         equal.times.push(start.saturating_add(time));
     }
-    let resource_profiles = processes.into_iter().map(|(process, samples)| {
+    let profiles = processes.into_iter().map(|(process, samples)| {
         let profile = messages::Profile {
             samples: samples.into_values().collect(),
             time: start,
             duration,
-            ..tables.units(about)
+            ..tables.units(Scale {
+                mode,
+                ..about.scale
+            })
         };
-        of_process(process, profile)
+        (process, profile)
     });
-    let data = ProfilesData {
-        resource_profiles: resource_profiles.collect(),
-        dictionary: tables.into_dictionary(),
-    };
-    to.write_all(&data.encode_to_vec())
-}
-
-fn of_process(process: &ProcessLabel, profile: messages::Profile) -> ResourceProfiles {
-    let attributes = [
-        ("service.name", text(&process.name)),
-        ("process.executable.name", text(&process.name)),
-        ("process.pid", number(process.pid)),
-    ];
-    let attribute = |(key, value): (&str, Value)| KeyValue {
-        key: key.into(),
-        value,
-    };
-    let scope = Scope {
-        name: "awaitscope".into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-    };
-    ResourceProfiles {
-        resource: Resource {
-            attributes: attributes.map(attribute).into(),
-        },
-        scope_profiles: vec![ScopeProfiles {
-            scope,
-            profiles: vec![profile],
-        }],
-    }
+    profiles.collect()
 }
 
 fn text(text: &str) -> Value {
@@ -130,8 +149,8 @@ struct Tables {
 
 impl Tables {
     /// A profile with only its units set.
-    fn units(&mut self, about: &About) -> messages::Profile {
-        let mode = about.scale.mode;
+    fn units(&mut self, scale: Scale) -> messages::Profile {
+        let mode = scale.mode;
         let mut value_type = |kind: &str, unit: &str| ValueType {
             kind: self.strings.index(kind),
             unit: self.strings.index(unit),
@@ -143,7 +162,7 @@ impl Tables {
                 Mode::Wait | Mode::Wall => time,
             },
             period_type: time,
-            period: about.scale.nanoseconds(1).try_into().unwrap_or(i64::MAX),
+            period: scale.nanoseconds(1).try_into().unwrap_or(i64::MAX),
             ..messages::Profile::default()
         }
     }
