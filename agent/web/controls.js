@@ -1,11 +1,13 @@
 // The switches of the toolbar, and the keys that work anywhere.
 
 /** @import { State, Viewer } from "./viewer.js" */
-import { byId, isChord, part } from "./dom.js";
+import { byId, isChord, isCovered, part } from "./dom.js";
 
 const searchField = byId("search", HTMLInputElement);
 /** Each is named after the field of the state that it sets. */
-const radios = [...document.querySelectorAll("input")].filter(({ type }) => type === "radio");
+const radios = [...document.querySelectorAll("input")].filter((it) =>
+  it.matches("nav [type=radio]"),
+);
 /** @type {("inverted" | "lines" | "compact")[]} */
 const TOGGLES = ["inverted", "lines", "compact"];
 
@@ -78,9 +80,10 @@ export function connectControls(viewer) {
 
   const actions = shortcuts(viewer);
   document.addEventListener("keydown", (event) => {
-    const isTyping = event.target === searchField;
-    const isPicking = event.target === part("who") && event.key !== "Escape";
-    if (isTyping || isPicking || isChord(event) || document.querySelector("dialog[open]")) return;
+    const { target } = event;
+    const isTyping = target instanceof HTMLInputElement && target.type !== "radio";
+    const isPicking = target instanceof HTMLSelectElement && event.key !== "Escape";
+    if (isTyping || isPicking || isChord(event) || isCovered()) return;
     const action = actions[event.key];
     if (!action) return;
     event.preventDefault();

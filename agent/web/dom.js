@@ -61,6 +61,23 @@ export function blank(canvas, width, height) {
 }
 
 /**
+ * Gives a list new entries. It is left alone if they are the same, since that would close it.
+ * @param {HTMLSelectElement} select
+ * @param {HTMLElement[]} entries
+ */
+export function setEntries(select, entries) {
+  const old = select.children;
+  const isSame =
+    old.length === entries.length && entries.every((it, at) => it.isEqualNode(old[at]));
+  if (!isSame) select.replaceChildren(...entries);
+}
+
+/** Whether a dialog or a menu has the keys. */
+export function isCovered() {
+  return document.querySelector("dialog[open], .menu[open]") !== null;
+}
+
+/**
  * Whether a key belongs to the browser.
  * @param {KeyboardEvent} event
  */

@@ -37,6 +37,16 @@ export class Graph {
   zoomed;
   /** @type {Box | undefined} */
   selected;
+  /**
+   * What the user last chose, in the tree of that time.
+   * @type {{zoomed?: Box, selected?: Box}}
+   */
+  #wanted = {};
+  /**
+   * The last move of the mouse, while it points at a box.
+   * @type {MouseEvent | undefined}
+   */
+  #pointer;
   /** The function whose boxes are all outlined. */
   #marked = -1;
 
@@ -59,23 +69,27 @@ export class Graph {
    * Keeps the zoom and the selection as far as the new tree has their boxes.
    * @param {Tree} tree
    * @param {Found | undefined} found
+   * @param {boolean} isRefresh Only the data is new, so a box that it lacks may come back.
    */
-  show(tree, found) {
+  show(tree, found, isRefresh) {
     const old = this.#tree?.shape;
     const isAlike = old?.inverted === tree.shape.inverted && old.focus === tree.shape.focus;
-    this.zoomed = isAlike && this.zoomed ? tree.find(this.zoomed) : tree.root;
-    this.selected = isAlike && this.selected ? tree.find(this.selected) : tree.root;
+    const { zoomed, selected } = isRefresh ? this.#wanted : this;
+    this.zoomed = isAlike && zoomed ? tree.find(zoomed) : tree.root;
+    this.selected = isAlike && selected ? tree.find(selected) : tree.root;
+    if (!isRefresh || !isAlike) this.#wanted = { zoomed: this.zoomed, selected: this.selected };
     if (!isAlike) this.#scroller.scrollTop = 0;
     [this.#tree, this.#found, this.#hovered] = [tree, found, undefined];
     cancelAnimationFrame(this.#animation);
     this.#window = this.zoomed;
     this.#layOut();
+    if (isRefresh && this.#pointer) this.#hover(this.#boxAt(this.#pointer), this.#pointer);
   }
 
   /** @param {Box} box */
   zoom(box) {
     const [from, start] = [this.#window, performance.now()];
-    this.zoomed = box;
+    this.zoomed = this.#wanted.zoomed = box;
     const step = () => {
       const elapsed = (performance.now() - start) / ZOOM_MILLISECONDS;
       const rest = prefersStill.matches ? 0 : Math.max(0, 1 - elapsed) ** 3;
@@ -163,11 +177,12 @@ export class Graph {
   }
 
   /** @param {MouseEvent} event */
-  #boxAt({ offsetX, offsetY }) {
-    const down = offsetY + this.#scroller.scrollTop;
+  #boxAt({ clientX, clientY }) {
+    const { left, top } = this.#canvas.getBoundingClientRect();
+    const [across, down] = [clientX - left, clientY - top + this.#scroller.scrollTop];
     /** @param {Placed} placed */
     const isHit = ({ x, y, width, height }) =>
-      offsetX >= x && offsetX < x + width && down >= y && down < y + height;
+      across >= x && across < x + width && down >= y && down < y + height;
     return this.#rows.flat().find(isHit)?.box;
   }
 
@@ -181,6 +196,7 @@ export class Graph {
    * @param {MouseEvent} event
    */
   #hover(box, event) {
+    this.#pointer = box && event;
     this.listener.hovered(box, event);
     if (box === this.#hovered) return;
     this.#hovered = box;
@@ -190,7 +206,7 @@ export class Graph {
 
   /** @param {Box} box */
   #select(box) {
-    [this.selected, this.#marked] = [box, -1];
+    [this.selected, this.#wanted.selected, this.#marked] = [box, box, -1];
     this.#layOut();
     const { scrollTop, clientHeight } = this.#scroller;
     const y = this.#placeOf(box)?.y ?? scrollTop + ROW;

@@ -28,7 +28,7 @@ function whyEmpty(tree, { mode }) {
   if (!hasCpu && !hasWaits) {
     return [
       "No samples",
-      "The target spent no such time. Put it under load, or record for longer.",
+      "The target spent no such time. Put it under load, or profile a longer time.",
     ];
   }
   if (mode === "wait" && !hasWaits) {

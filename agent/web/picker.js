@@ -1,7 +1,7 @@
 // The choice of a process or a thread.
 
 /** @import { Recording, Thread } from "./data.js" */
-import { byId, element } from "./dom.js";
+import { byId, element, setEntries } from "./dom.js";
 import { counted } from "./format.js";
 
 /**
@@ -19,7 +19,7 @@ const EVERYONE = { label: "All threads", admits: () => true, admitsNamesake: () 
  * @param {T[]} items
  * @param {(item: T) => string} keyOf
  */
-function grouped(items, keyOf) {
+export function grouped(items, keyOf) {
   /** @type {Map<string, T[]>} */
   const groups = new Map();
   for (const item of items) {
@@ -76,7 +76,8 @@ export class Picker {
     );
     const processes = grouped(sorted, ({ process, pid }) => `${process} (${pid})`);
     this.#choices.clear();
-    this.#select.replaceChildren(new Option(EVERYONE.label, ""));
+    /** @type {HTMLElement[]} */
+    const entries = [new Option(EVERYONE.label, "")];
     for (const [process, members] of processes) {
       const heading = element("optgroup", "");
       heading.label = process;
@@ -85,8 +86,9 @@ export class Picker {
         this.#choices.set(key, who);
         heading.append(new Option(who.label, key));
       }
-      this.#select.append(heading);
+      entries.push(heading);
     }
+    setEntries(this.#select, entries);
   }
 
   /**

@@ -82,7 +82,9 @@ export class Viewer {
       box && this.#tree ? showTooltip(this.#tree, box, event) : hideTooltip(),
   });
 
-  constructor() {
+  /** @param {(state: State) => void} changed Called after each update. */
+  constructor(changed = () => {}) {
+    this.changed = changed;
     connectControls(this);
     followTheme(() => this.update({}));
     for (const name of ["callers", "callees"]) {
@@ -98,12 +100,14 @@ export class Viewer {
   /**
    * A later data set keeps the user's choices, but for the range of time.
    * @param {DataSet} data
+   * @param {Partial<State>} change
    */
-  show(data) {
+  show(data, change = {}) {
     const first = this.#data ? {} : data.first;
     [this.#data, this.#calls] = [data, undefined];
     part("sides").hidden = !data.base;
-    this.update({ ...first, side: data.base ? this.state.side : "change", range: null });
+    const side = data.base ? this.state.side : "change";
+    this.update({ ...first, side, range: null, ...change });
   }
 
   /** @param {Partial<State>} change */
@@ -115,6 +119,7 @@ export class Viewer {
     if (wasOld !== (state.side === "old")) state.range = null;
     const recording = (state.side === "old" && data.base) || data.recording;
 
+    const isRefresh = this.#calls === undefined;
     if (this.#calls?.byLine !== state.lines) this.#calls = new Calls(data, state.lines);
     const calls = this.#calls;
     let weights = this.#tree?.weights;
@@ -136,9 +141,10 @@ export class Viewer {
     showNotices(tree, state, (remedy) => this.update(remedy));
     this.#strip.show(weights.now, found);
     this.table.show(weights, found);
-    this.#graph.show(tree, found);
+    this.#graph.show(tree, found, isRefresh);
     this.#showTrail();
     this.#mark(this.#marked);
+    this.changed(state);
   }
 
   /** Undoes one narrowing of the view. */

@@ -1,5 +1,8 @@
 //! The page at `/`. It is served without a token, so it holds no data.
 
-pub fn html() -> String {
-    "<!doctype html><title>awaitscope</title><a href=\"api/v1/profile?format=html\">The last minute</a>\n".into()
+use std::sync::LazyLock;
+
+pub fn html() -> &'static str {
+    static PAGE: LazyLock<String> = LazyLock::new(crate::output::live_page);
+    &PAGE
 }

@@ -22,6 +22,7 @@ pub use self::file::OutputFile;
 pub use self::folded::label;
 pub use self::format::{Destination, Format};
 pub use self::html::data::pack as page_data;
+pub use self::html::live as live_page;
 use crate::console;
 use crate::naming::unnamed;
 use crate::profile::{About, Detail, Profile};

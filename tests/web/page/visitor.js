@@ -65,9 +65,9 @@ export class Visitor {
     this.page = page;
   }
 
-  /** @param {string} file */
-  async open(file) {
-    await this.page.goto(pathToFileURL(resolve(file)).href);
+  /** @param {string} place A file, or the URL of a daemon. */
+  async open(place) {
+    await this.page.goto(place.startsWith("http:") ? place : pathToFileURL(resolve(place)).href);
     await this.page.waitForFunction(() => !document.body.hasAttribute("aria-busy"));
   }
 
@@ -157,15 +157,21 @@ export class Visitor {
 /**
  * Takes the steps in turn. None may make the page complain, open a dialog or ask for anything.
  * @param {Record<string, (visitor: Visitor) => Promise<void>>} steps
+ * @param {string} [daemon] The URL of one that the page may ask, and that may refuse.
  */
-export async function visit(steps) {
+export async function visit(steps, daemon) {
   const browser = await launch();
   try {
     const viewport = { width: 1500, height: 1400 };
     const page = await browser.newPage({ viewport, reducedMotion: "reduce", colorScheme: "light" });
     /** @type {string[]} */
     const mishaps = [];
-    page.on("console", (message) => mishaps.push(message.text()));
+    /** @param {string} url */
+    const isOfDaemon = (url) => daemon !== undefined && url.startsWith(`${daemon}/`);
+    page.on("console", (message) => {
+      const isRefusal = message.text().startsWith("Failed to load resource");
+      if (!isRefusal || !isOfDaemon(message.location().url)) mishaps.push(message.text());
+    });
     page.on("pageerror", (error) => mishaps.push(String(error.stack)));
     page.on("dialog", (dialog) => {
       mishaps.push(`a dialog: ${dialog.message()}`);
@@ -173,7 +179,7 @@ export async function visit(steps) {
     });
     page.on("request", (request) => {
       const isOpening = request.isNavigationRequest() && request.url().startsWith("file:");
-      if (!isOpening) mishaps.push(`a request for ${request.url()}`);
+      if (!isOpening && !isOfDaemon(request.url())) mishaps.push(`a request for ${request.url()}`);
     });
     await page.addInitScript(watchCanvas);
     for (const [name, step] of Object.entries(steps)) {

@@ -1,4 +1,4 @@
-//! One page that shows the profile, and needs no other file and no network.
+//! One page that shows the profile, and needs no other file. A saved one needs no network either.
 
 pub mod data;
 mod ownership;
@@ -43,28 +43,57 @@ const MODULES: &[&str] = &web![
     "notices.js",
     "controls.js",
     "viewer.js",
-    "main.js",
+];
+
+const LIVE_PARTS: &str = include_str!("../../../web/live/parts.html");
+const LIVE_STYLES: &[&str] = &web!["live/live.css"];
+const LIVE_MODULES: &[&str] = &web![
+    "live/token.js",
+    "live/api.js",
+    "live/address.js",
+    "live/targets.js",
+    "live/times.js",
+    "live/history.js",
+    "live/downloads.js",
+    "live/tasks.js",
+    "live/session.js",
+    "live/main.js",
 ];
 
 /// All that comes from the target is inside the data, which is Base64 and so needs no escaping.
 pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
     let data = BASE64_STANDARD.encode(data::pack(shown)?);
-    let (style, script) = (joined(STYLES), joined(MODULES));
+    let data = format!("<script id=\"data\" type=\"text/plain\">{data}</script>\n");
+    let page = assemble(&[], &web!["main.js"], "'none'", ("<!-- data -->", &data));
+    to.write_all(page.as_bytes())
+}
+
+/// The page without data, which asks the daemon's API for it.
+pub fn live() -> String {
+    let parts = ("<!-- live -->", LIVE_PARTS);
+    assemble(LIVE_STYLES, LIVE_MODULES, "'self'", parts)
+}
+
+/// What both pages have, with these styles and modules. `content` takes the place of its `mark`.
+fn assemble(
+    styles: &[&str],
+    modules: &[&str],
+    may_ask: &str,
+    (mark, content): (&str, &str),
+) -> String {
+    let style = joined(STYLES) + &joined(styles);
+    let script = joined(MODULES) + &joined(modules);
     let policy = format!(
-        "default-src 'none'; script-src '{}'; style-src '{}'; img-src data:; base-uri 'none'; \
-         form-action 'none'; require-trusted-types-for 'script'",
+        "default-src 'none'; script-src '{}'; style-src '{}'; img-src data:; connect-src {may_ask}; \
+         base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
         hash(&script),
         hash(&style)
     );
-    let scripts = format!(
-        "<script id=\"data\" type=\"text/plain\">{data}</script>\n\
-         <script type=\"module\">{script}</script>"
-    );
-    let page = PAGE
-        .replacen("{{policy}}", &policy, 1)
+    let script = format!("<script type=\"module\">{script}</script>");
+    PAGE.replacen("{{policy}}", &policy, 1)
         .replacen("<!-- style -->", &format!("<style>{style}</style>"), 1)
-        .replacen("<!-- scripts -->", &scripts, 1);
-    to.write_all(page.as_bytes())
+        .replacen("<!-- script -->", &script, 1)
+        .replacen(mark, content, 1)
 }
 
 /// Without their imports the modules are one. Lines end as the browser will hash them.
