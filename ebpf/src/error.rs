@@ -29,6 +29,11 @@ pub enum SamplerError {
         "at kernel.perf_event_paranoid={0} this kernel leaves perf events to CAP_SYS_ADMIN; run it with sudo, or run sudo sysctl kernel.perf_event_paranoid=2"
     )]
     Paranoid(i32),
+    /// The buffers of the clocks are past what its user may lock.
+    #[error(
+        "this user's other profilers hold all the memory that it may lock for perf events; grant CAP_IPC_LOCK, or raise ulimit -l"
+    )]
+    LockedMemory,
     /// The kernel keeps its memory from root.
     #[error(
         "the kernel is locked down for confidentiality, so BPF cannot read its tasks; boot it with lockdown=integrity"
@@ -81,7 +86,11 @@ impl SamplerError {
     pub(crate) fn at<E: Error + 'static>(action: &'static str) -> impl Fn(E) -> Self {
         move |error| {
             let chain = || std::iter::successors(Some(&error as &dyn Error), |&e| e.source());
-            let code = chain().find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error());
+            let of_system = || chain().filter_map(|error| error.downcast_ref::<io::Error>());
+            if of_system().any(|error| error.kind() == io::ErrorKind::QuotaExceeded) {
+                return Self::LockedMemory;
+            }
+            let code = of_system().find_map(io::Error::raw_os_error);
             let text = chain().last().map_or_else(String::new, ToString::to_string);
             // The verifier also refuses with EACCES, and gives its reason at the end of its log.
             let log = error.to_string();

@@ -51,7 +51,12 @@ impl Timer {
             checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
         }
         let length = rustix::param::page_size() + BUFFER_BYTES;
-        let memory = MmapOptions::new().len(length).map_raw(&event)?;
+        let memory = MmapOptions::new().len(length).map_raw(&event);
+        // All processes of a user share that grant.
+        let memory = memory.map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM) => io::ErrorKind::QuotaExceeded.into(),
+            _ => error,
+        })?;
         Ok(Self {
             event,
             memory,

@@ -196,7 +196,11 @@ fn at_level_2_it_needs_no_sys_admin_and_above_it_says_so() {
     run("systemctl start awaitscope");
     assert_eq!(machine.capabilities(), CAPABILITIES);
     machine.assert_profiles_the_shop("label=unit=shop.service");
-    assert_eq!(logical_samples("frame=[kernel]"), 0);
+    let reader = Target::start(Command::new("dd").args(["if=/dev/zero", "of=/dev/null"]));
+    wait_until("a kernel frame's name", || {
+        get("/api/v1/profile?format=folded&process=dd").contains("do_syscall_64")
+    });
+    drop(reader);
     let tasks = get(&format!(
         "/api/v1/tasks?pid={}",
         run("systemctl show -P MainPID shop")

@@ -10,10 +10,11 @@ mod profiler;
 use std::fs;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use awaitscope_tests::output;
+use awaitscope_tests::{eventually, output};
 use serde_json::json;
 
 use self::apps::Shop;
+use self::manifest::Image;
 use self::node::{NAMESPACE, NODE_NAME, Node};
 use self::profiler::Profiler;
 
@@ -81,6 +82,21 @@ fn a_sidecar_profiles_its_own_pod_and_nothing_of_the_next() {
         }
         sidecar.stop();
     }
+}
+
+#[test]
+fn a_second_sidecar_without_ipc_lock_names_that_as_the_remedy() {
+    let _turn = turn();
+    let node = Node::start();
+    let mut spec = manifest::pod_spec("sidecar.yaml");
+    let first = node.pod("first", spec.clone());
+    let _holder = Profiler::start(&first);
+    let added = &mut spec["containers"][1]["securityContext"]["capabilities"]["add"];
+    added.as_array_mut().unwrap().retain(|it| it != "IPC_LOCK");
+    let second = node.pod("second", spec);
+    let mut refused = second.start("awaitscope", &Image::of_agent());
+    eventually("its end", || (!refused.process.is_running()).then_some(()));
+    assert!(refused.log().contains("grant CAP_IPC_LOCK"));
 }
 
 #[test]
