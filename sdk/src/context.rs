@@ -26,6 +26,14 @@ impl Context {
 
     #[inline(never)]
     pub fn at(site: &Site) -> Self {
+        match Thread::with(|thread| origin::known(thread, site)) {
+            Some(origin) => Self { origin, id: 0 },
+            None => Self::capture(site),
+        }
+    }
+
+    #[inline(never)]
+    fn capture(site: &Site) -> Self {
         Thread::with(|thread| {
             let origin = origin::capture(thread, site);
             let mut id = 0;

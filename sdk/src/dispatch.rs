@@ -6,8 +6,10 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::iter::successors;
+use std::pin::Pin;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
+use std::task::{self, Poll};
 
 use awaitscope_protocol::layout::{Dispatch, Link};
 use awaitscope_protocol::{ChainId, Frame, Keywords, Record, TRAMPOLINES};
@@ -66,15 +68,38 @@ fn address_of(node: Option<&Node>) -> u64 {
 pub(crate) struct Dispatcher<'a> {
     shared: Dispatch,
     thread: &'a Thread,
+    id: &'a Cell<u64>,
     outer: *const Dispatcher<'static>,
     slot: Cell<u8>,
-    id: &'a Cell<u64>,
     suspended: Cell<bool>,
     /// The records stop short of the chain's end.
     cut: Cell<bool>,
 }
 
-impl Dispatcher<'_> {
+impl<'a> Dispatcher<'a> {
+    /// One that goes inside `outer`, which is the thread's innermost.
+    #[inline(always)]
+    fn new(
+        thread: &'a Thread,
+        context: &'a mut Context,
+        first: Option<&Node>,
+        outer: Option<&Dispatcher<'_>>,
+    ) -> Self {
+        Self {
+            shared: Dispatch {
+                current: AtomicU64::new(address_of(first)),
+                origin: context.origin.0.into(),
+                depth: outer.map_or(0, |outer| outer.depth() + 1),
+            },
+            thread,
+            outer: outer.map_or(std::ptr::null(), |outer| std::ptr::from_ref(outer).cast()),
+            slot: Cell::new(0),
+            id: Cell::from_mut(&mut context.id),
+            suspended: Cell::new(false),
+            cut: Cell::new(false),
+        }
+    }
+
     /// Runs `body` with a dispatcher for `context` as the thread's innermost one. The context is
     /// complete afterwards, unless `body` suspends it.
     #[inline(always)]
@@ -84,27 +109,39 @@ impl Dispatcher<'_> {
         body: impl FnOnce(&Dispatcher<'_>) -> R,
     ) -> R {
         Thread::with(|thread| {
-            let depth = thread.innermost(|outer| outer.map_or(0, |outer| outer.depth() + 1));
-            let dispatcher = Dispatcher {
-                shared: Dispatch {
-                    current: AtomicU64::new(address_of(first)),
-                    origin: context.origin.0.into(),
-                    depth,
-                },
-                thread,
-                outer: thread.innermost.get(),
-                slot: Cell::new(0),
-                id: Cell::from_mut(&mut context.id),
-                suspended: Cell::new(false),
-                cut: Cell::new(false),
-            };
+            let dispatcher =
+                thread.innermost(|outer| Dispatcher::new(thread, context, first, outer));
             thread.record(|batch, keywords| sync_point::push_resume(batch, keywords, &dispatcher));
-            let _leave = Leave(&dispatcher);
-            // The sampler interrupts this thread: what it can reach must be written by then.
-            compiler_fence(SeqCst);
-            thread.innermost.set((&raw const dispatcher).cast());
+            let _leave = dispatcher.push();
             body(&dispatcher)
         })
+    }
+
+    /// Runs one poll of `context` on a thread that is unwatched and in no dispatcher. Also returns
+    /// whether the thread is still unwatched.
+    #[inline(always)]
+    pub fn poll_unwatched<F: Future>(
+        thread: &Thread,
+        context: &mut Context,
+        future: Pin<&mut F>,
+        cx: &mut task::Context<'_>,
+    ) -> (Poll<F::Output>, bool) {
+        let dispatcher = Dispatcher::new(thread, context, None, None);
+        let leave = dispatcher.push();
+        let result = platform::poll_through(future, cx);
+        if !thread.is_unwatched() {
+            leave.after_watched_poll(result.is_pending());
+            return (result, false);
+        }
+        std::mem::forget(leave);
+        set_innermost(thread, std::ptr::null());
+        (result, true)
+    }
+
+    #[inline(always)]
+    fn push(&self) -> Leave<'_, 'a> {
+        set_innermost(self.thread, std::ptr::from_ref(self).cast());
+        Leave(self)
     }
 
     /// Runs `work` through the trampoline of the current continuation.
@@ -244,8 +281,24 @@ impl Dispatcher<'_> {
     }
 }
 
+/// The sampler interrupts this thread: what it can reach must be written by then, and still be there.
+#[inline(always)]
+fn set_innermost(thread: &Thread, dispatcher: *const Dispatcher<'static>) {
+    compiler_fence(SeqCst);
+    thread.innermost.set(dispatcher);
+    compiler_fence(SeqCst);
+}
+
 /// Pops the dispatcher on every way out, a panic included.
 struct Leave<'a, 'b>(&'a Dispatcher<'b>);
+
+impl Leave<'_, '_> {
+    #[cold]
+    #[inline(never)]
+    fn after_watched_poll(self, is_pending: bool) {
+        self.0.suspended.set(is_pending);
+    }
+}
 
 impl Drop for Leave<'_, '_> {
     #[inline(always)]
@@ -259,7 +312,6 @@ impl Drop for Leave<'_, '_> {
                 batch.push(&Record::CompleteContext);
             }
         });
-        dispatcher.thread.innermost.set(dispatcher.outer);
-        compiler_fence(SeqCst);
+        set_innermost(dispatcher.thread, dispatcher.outer);
     }
 }

@@ -34,17 +34,23 @@ struct Key<'a> {
 }
 
 impl Key<'_> {
+    #[inline(always)]
     fn has_frames_of(&self, entry: &ChainEntry<'_>) -> bool {
         let addresses = entry.addresses();
-        addresses.len() == self.addresses.len() && addresses.eq(self.addresses.iter().copied())
+        addresses.len() == self.addresses.len()
+            && addresses
+                .zip(self.addresses)
+                .all(|(one, &other)| one == other)
     }
 
+    #[inline(always)]
     fn is_at(&self, chains: ChainTable<'_>, id: ChainId) -> bool {
         chains.get(id).is_some_and(|entry| {
             entry.parent == self.parent && entry.flags == self.flags && self.has_frames_of(&entry)
         })
     }
 
+    #[inline(always)]
     fn hash(&self) -> usize {
         let mix = |hash: u64, word: &u64| {
             (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -83,6 +89,24 @@ impl Interner {
                 ring.header().chains_refused.fetch_add(1, Relaxed);
                 ChainId::LOST
             })
+    }
+
+    /// The id of `addresses` under `parent`, if the first place that it could have holds it.
+    #[inline(always)]
+    pub fn glance(
+        &self,
+        ring: Ring<'_>,
+        parent: ChainId,
+        flags: ChainFlags,
+        addresses: &[u64],
+    ) -> Option<ChainId> {
+        let key = Key {
+            parent,
+            flags,
+            addresses,
+        };
+        let id = ChainId(self.index[key.hash()].load(Acquire));
+        key.is_at(ring.chains(), id).then_some(id)
     }
 
     /// How many words at the start of the chain table may hold entries.

@@ -36,6 +36,19 @@ pub(crate) enum Reach {
 /// and no agent can ask in time.
 static START_UP_WALKS: AtomicU32 = AtomicU32::new(1024);
 
+/// What [`capture`] gives in the usual case: there is no agent, and the site has spawned before.
+#[inline(always)]
+pub(crate) fn known(thread: &Thread, site: &Site) -> Option<ChainId> {
+    if !thread.has_no_agent() || START_UP_WALKS.load(Relaxed) != 0 {
+        return None;
+    }
+    let parent = thread.innermost(|running| match running {
+        Some(dispatcher) => dispatcher.current().is_none().then(|| dispatcher.origin()),
+        None => Some(ChainId::NONE),
+    })?;
+    INTERNER.glance(platform::ring()?, parent, partial(true), &[site.address()])
+}
+
 /// The chain that a task spawned at `site` continues into.
 pub(crate) fn capture(thread: &Thread, site: &Site) -> ChainId {
     let Some(ring) = platform::ring() else {

@@ -1,10 +1,18 @@
 //! Systems that awaitscope cannot profile. There is no ring, so tasks just run.
 
+use std::pin::Pin;
+use std::sync::atomic::AtomicU32;
+use std::task::{Context, Poll};
+
 use awaitscope_protocol::Ring;
 
 use crate::origin::{Addresses, Reach};
 
 pub fn ring() -> Option<Ring<'static>> {
+    None
+}
+
+pub fn ring_generation() -> Option<&'static AtomicU32> {
     None
 }
 
@@ -27,6 +35,11 @@ pub fn monotonic_nanoseconds() -> u64 {
 #[inline(always)]
 pub fn call_through<R>(_slot: u8, work: impl FnOnce() -> R) -> R {
     work()
+}
+
+#[inline(always)]
+pub fn poll_through<F: Future>(future: Pin<&mut F>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    future.poll(cx)
 }
 
 #[cfg(feature = "c")]

@@ -1,8 +1,9 @@
 //! What the SDK keeps for each thread: its dispatchers, its lane, and its watch on the lease.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
+use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use awaitscope_protocol::{Batch, Control, Keywords, Lane, LaneWriter, Record, Ring};
@@ -20,6 +21,10 @@ const CHORES_PER_LEASE_CHECK: u32 = 64;
 static UNCLAIMED: AtomicU64 = AtomicU64::new(u64::MAX);
 /// Stands in for it when the thread has no lane.
 static NEVER: AtomicU64 = AtomicU64::new(Control::OFF.0);
+static NO_RING: AtomicU32 = AtomicU32::new(0);
+
+/// Tells a process's ring from those of its ancestors.
+pub(crate) type Generation = NonZeroU32;
 
 #[derive(Clone, Copy)]
 struct Claim {
@@ -34,6 +39,8 @@ pub(crate) struct Thread {
     pub innermost: Cell<*const Dispatcher<'static>>,
     pub waits: ThreadWaits,
     control: Cell<&'static AtomicU64>,
+    /// 0 unless the thread has a lane, and its ring is this process's.
+    generation: Cell<&'static AtomicU32>,
     claim: Cell<Option<Claim>>,
     lane_is_writable: Cell<bool>,
     chores: Cell<u32>,
@@ -46,6 +53,7 @@ thread_local! {
             innermost: Cell::new(std::ptr::null()),
             waits: ThreadWaits::new(),
             control: Cell::new(&UNCLAIMED),
+            generation: Cell::new(&NO_RING),
             claim: Cell::new(None),
             lane_is_writable: Cell::new(false),
             chores: Cell::new(0),
@@ -61,13 +69,12 @@ impl Drop for ReleaseAtExit {
     fn drop(&mut self) {
         Thread::with(|thread| {
             thread.control.set(&NEVER);
+            thread.generation.set(&NO_RING);
             if let Some(claim) = thread.own_claim() {
                 claim.ring.release_lane(claim.thread_id, claim.lane);
             }
             thread.claim.set(None);
-            if let Some(ring) = platform::ring() {
-                thread.waits.free_slots.give_away(ring.tasks());
-            }
+            thread.waits.free_slots.give_away();
         });
     }
 }
@@ -100,6 +107,27 @@ impl Thread {
     #[inline(always)]
     fn keywords(&self) -> Keywords {
         Control(self.control.get().load(Relaxed)).keywords()
+    }
+
+    /// That of the ring, if the thread has its lane and no agent wants records or times of it.
+    #[inline(always)]
+    pub fn unwatched_ring(&self) -> Option<Generation> {
+        const WATCHING: u16 = Keywords::DISPATCH.bits() | Keywords::WAITS.bits();
+        if self.keywords().bits() & WATCHING != 0 {
+            return None;
+        }
+        Generation::new(self.generation.get().load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn is_unwatched(&self) -> bool {
+        self.unwatched_ring().is_some()
+    }
+
+    /// Whether the thread has its lane, and no agent wants anything.
+    #[inline(always)]
+    pub fn has_no_agent(&self) -> bool {
+        self.keywords() == Keywords::NONE && self.generation.get().load(Relaxed) != 0
     }
 
     /// Whether an agent goes by time. It has no sampler that could read the dispatchers itself.
@@ -178,6 +206,7 @@ impl Thread {
     )]
     pub fn move_to_new_ring(&self) {
         self.control.set(&UNCLAIMED);
+        self.generation.set(&NO_RING);
         self.lane_is_writable.set(false);
         // A thread that forks inside a dispatcher may write no record for a long time.
         if self.claim.take().is_some() {
@@ -221,6 +250,7 @@ impl Thread {
         let innermost = self.innermost.as_ptr() as u64;
         lane.control().innermost.store(innermost, Release);
         self.control.set(&ring.header().control);
+        (self.generation).set(platform::ring_generation().unwrap_or(&NO_RING));
         self.claim.set(Some(Claim {
             ring,
             lane,

@@ -6,15 +6,17 @@
 ))]
 
 use std::fs::{self, File};
+use std::future::poll_fn;
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use awaitscope_protocol::tasks::{Slot, state};
 use awaitscope_protocol::{Geometry, Keywords, Lane, LaneReader, Record, Records, Ring};
 use awaitscope_sdk::executor::{Chain, Continuation, Step};
 use awaitscope_sdk::traced;
@@ -33,6 +35,13 @@ fn ring_file() -> File {
         .unwrap()
 }
 
+fn own_ring() -> Ring<'static> {
+    let memory = Box::leak(Box::new(memmap2::MmapRaw::map_raw(&ring_file()).unwrap()));
+    let base = NonNull::new(memory.as_mut_ptr()).unwrap();
+    // SAFETY: the mapping is leaked, and the SDK made it with this geometry.
+    unsafe { Ring::from_raw(base, Geometry::DEFAULT) }
+}
+
 /// Reads the calling thread's lane. There is one ring, so there is one agent at a time.
 struct Agent {
     ring: Ring<'static>,
@@ -48,10 +57,7 @@ impl Agent {
         let alone = ALONE
             .lock()
             .unwrap_or_else(|poisoned| poisoned.into_inner());
-        let memory = Box::leak(Box::new(memmap2::MmapRaw::map_raw(&ring_file()).unwrap()));
-        let base = NonNull::new(memory.as_mut_ptr()).unwrap();
-        // SAFETY: the mapping is leaked, and the SDK made it with this geometry.
-        let ring = unsafe { Ring::from_raw(base, Geometry::DEFAULT) };
+        let ring = own_ring();
 
         // Only this thread syncs under this lease, which tells its lane.
         let lease = ring.lease(Keywords::DISPATCH);
@@ -108,7 +114,7 @@ impl Agent {
     }
 }
 
-fn poll_once<F: Future>(future: std::pin::Pin<&mut F>) -> Poll<F::Output> {
+fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
 }
 
@@ -333,4 +339,104 @@ fn the_child_of_a_fork_writes_to_a_ring_of_its_own() {
         libc::waitpid(child, &mut status, 0);
     }
     assert_eq!((status, agent.story().as_str()), (0, ""));
+}
+
+/// A task that has been polled once. Each later poll, which no agent watches, calls `later`.
+fn suspended<'a>(
+    ring: Ring<'static>,
+    mut later: impl FnMut(&Slot) -> Poll<()> + 'a,
+) -> (Pin<Box<dyn Future<Output = ()> + 'a>>, &'static Slot) {
+    let mut own = None;
+    let mut task = Box::pin(traced(poll_fn(move |_| match own {
+        Some(slot) => later(slot),
+        None => {
+            own = Some(only_task(ring));
+            Poll::Pending
+        }
+    })));
+    assert!(poll_once(task.as_mut()).is_pending());
+    (task, only_task(ring))
+}
+
+fn live_tasks(ring: Ring<'static>) -> Vec<&'static Slot> {
+    let slots = ring.tasks().first(ring.header().slots_used.load(Relaxed));
+    Vec::from_iter(slots.iter().filter(|slot| slot.id.load(Relaxed) != 0))
+}
+
+fn only_task(ring: Ring<'static>) -> &'static Slot {
+    let [slot] = live_tasks(ring)[..] else {
+        panic!("not one task");
+    };
+    slot
+}
+
+#[test]
+fn an_unwatched_poll_keeps_its_slot_true() {
+    let agent = Agent::new();
+    let mut results = [Poll::Pending, Poll::Ready(())].into_iter();
+    let (mut task, slot) = suspended(agent.ring, |slot| {
+        assert_eq!(slot.state.load(Relaxed), state::RUNNING);
+        results.next().unwrap()
+    });
+    assert!(poll_once(task.as_mut()).is_pending());
+    assert_eq!(slot.state.load(Relaxed), state::SUSPENDED);
+    assert!(poll_once(task.as_mut()).is_ready());
+    assert_eq!(slot.id.load(Relaxed), 0);
+}
+
+#[test]
+fn an_agent_that_comes_during_an_unwatched_poll_is_told_of_its_end() {
+    let mut agent = Agent::new();
+    let ring = agent.ring;
+    let (mut task, slot) = suspended(ring, |_| {
+        ring.lease(Keywords::DISPATCH);
+        Poll::Pending
+    });
+    assert!(poll_once(task.as_mut()).is_pending());
+    assert_eq!(agent.story(), format!("reset metadata {TASK} suspend"));
+    assert_eq!(slot.state.load(Relaxed), state::SUSPENDED);
+}
+
+#[test]
+fn a_panic_in_an_unwatched_poll_ends_its_task() {
+    let mut agent = Agent::new();
+    let (mut task, slot) = suspended(agent.ring, |_| panic!("expected"));
+    assert!(catch_unwind(AssertUnwindSafe(|| poll_once(task.as_mut()))).is_err());
+    agent.ring.lease(Keywords::DISPATCH);
+    drop(task);
+    assert_eq!(slot.id.load(Relaxed), 0);
+    run(async {});
+    assert_eq!(agent.story(), format!("reset metadata {TASK} complete"));
+}
+
+/// Runs `check` in the child that `fork` makes, and asserts that it holds there.
+fn assert_in_child(fork: impl FnOnce() -> i32, check: impl FnOnce() -> bool) {
+    let (child, mut status) = (fork(), -1);
+    // SAFETY: plain system calls.
+    unsafe {
+        if child == 0 {
+            libc::_exit((!check()).into());
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn a_child_polls_an_inherited_task_without_its_parents_slot() {
+    let agent = Agent::new();
+    let (mut task, slot) = suspended(agent.ring, |_| Poll::Pending);
+    let mark = 7;
+    slot.waker.store(mark, Relaxed);
+    assert_in_child(
+        // SAFETY: as `fork`; the child neither allocates nor takes a lock.
+        || unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32 },
+        || poll_once(task.as_mut()).is_pending(),
+    );
+    assert_in_child(
+        // SAFETY: the child allocates, which glibc allows after a fork.
+        || unsafe { libc::fork() },
+        || poll_once(task.as_mut()).is_pending() && live_tasks(own_ring()).len() == 1,
+    );
+    assert_eq!(slot.waker.load(Relaxed), mark);
 }

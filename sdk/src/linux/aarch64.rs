@@ -17,7 +17,7 @@ pub const RETURN_ADDRESS: Register = AArch64::X30;
 /// The size of the nine instructions below.
 pub const TRAMPOLINE_BYTES: usize = 9 * 4;
 
-/// The body of a naked function that calls its second argument with its first.
+/// The body of a naked function that calls its second argument. It keeps arguments and the result.
 macro_rules! trampoline {
     ($slot:literal) => {
         std::arch::naked_asm!(

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use awaitscope_protocol::layout::Header;
 use awaitscope_protocol::{Geometry, Ring};
@@ -26,8 +26,10 @@ struct Shared {
     descriptor: AtomicI32,
     inode: AtomicU64,
     writable_slots: AtomicU32,
-    /// The ring is this process's. The kernel clears this in a child, however that was made.
-    is_own: &'static AtomicBool,
+    /// How many rings this process and its ancestors have made.
+    rings_made: AtomicU32,
+    /// The same if the ring is this process's. The kernel clears it in a child, however that was made.
+    generation: &'static AtomicU32,
 }
 
 static SHARED: OnceLock<Option<Shared>> = OnceLock::new();
@@ -46,12 +48,17 @@ static CREATE_AT_LOAD: extern "C" fn() = {
 #[inline]
 fn shared() -> Option<&'static Shared> {
     let shared = SHARED.get_or_init(create).as_ref();
-    shared.filter(|shared| shared.is_own.load(Relaxed))
+    shared.filter(|shared| shared.generation.load(Relaxed) != 0)
 }
 
 #[inline]
 pub fn ring() -> Option<Ring<'static>> {
     shared().map(|shared| shared.ring)
+}
+
+/// Tells the ring from those before a `fork`. It turns 0 in a child that has no ring of its own.
+pub fn ring_generation() -> Option<&'static AtomicU32> {
+    shared().map(|shared| shared.generation)
 }
 
 /// Lanes start inaccessible, so that `mlockall` does not fill all of them with memory.
@@ -82,7 +89,7 @@ impl Shared {
 
 fn create() -> Option<Shared> {
     let geometry = choose_geometry()?;
-    let is_own = flag_cleared_by_fork()?;
+    let generation = word_cleared_by_fork()?;
     let file = sealed_file(geometry)?;
     let (ring, base) = map(&file, geometry, None)?;
     let (before, in_parent) = (loader::before_fork, loader::after_fork_in_parent);
@@ -90,26 +97,29 @@ fn create() -> Option<Shared> {
     if unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(after_fork)) } != 0 {
         return None;
     }
-    initialize(ring, is_own);
-    Some(Shared {
+    let shared = Shared {
         ring,
         base,
         inode: AtomicU64::new(inode_of(file.as_raw_fd())?),
         descriptor: AtomicI32::new(file.into_raw_fd()),
         writable_slots: AtomicU32::new(0),
-        is_own,
-    })
+        rings_made: AtomicU32::new(0),
+        generation,
+    };
+    initialize(&shared);
+    Some(shared)
 }
 
-fn initialize(ring: Ring<'_>, is_own: &AtomicBool) {
-    let process = std::process::id();
+fn initialize(shared: &Shared) {
+    let (ring, process) = (shared.ring, std::process::id());
     ring.header().process.store(process.into(), Relaxed);
     (ring.header().promises).store(Header::NEEDS_NO_RECORDS, Relaxed);
     ring.initialize(&trampolines::table());
-    is_own.store(true, Relaxed);
+    let before = shared.rings_made.fetch_add(1, Relaxed);
+    shared.generation.store(before.wrapping_add(1), Relaxed);
 }
 
-fn flag_cleared_by_fork() -> Option<&'static AtomicBool> {
+fn word_cleared_by_fork() -> Option<&'static AtomicU32> {
     let rights = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the page is new, holds zeros, and is never unmapped.
@@ -118,7 +128,7 @@ fn flag_cleared_by_fork() -> Option<&'static AtomicBool> {
         (page != libc::MAP_FAILED).then(|| {
             // Where this is refused, `after_fork` still clears it.
             libc::madvise(page, 1, libc::MADV_WIPEONFORK);
-            AtomicBool::from_ptr(page.cast())
+            AtomicU32::from_ptr(page.cast())
         })
     }
 }
@@ -204,7 +214,7 @@ fn inode_of(descriptor: RawFd) -> Option<u64> {
 extern "C" fn after_fork() {
     loader::after_fork_in_child();
     if let Some(Some(shared)) = SHARED.get() {
-        shared.is_own.store(false, Relaxed);
+        shared.generation.store(0, Relaxed);
         // If that fails, the child records nothing.
         let _ = replace_ring(shared);
     }
@@ -239,6 +249,6 @@ fn replace_ring(shared: &Shared) -> Option<()> {
     ring.header().slots_used.store(slots.into(), Relaxed);
     shared.inode.store(inode_of(file.as_raw_fd())?, Relaxed);
     shared.descriptor.store(file.into_raw_fd(), Relaxed);
-    initialize(ring, shared.is_own);
+    initialize(shared);
     Some(())
 }

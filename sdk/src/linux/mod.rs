@@ -10,10 +10,10 @@ mod rules;
 mod trampolines;
 mod walk;
 
-pub use memory::{make_lane_writable, make_slots_writable, ring};
+pub use memory::{make_lane_writable, make_slots_writable, ring, ring_generation};
 #[cfg(feature = "c")]
 pub use trampolines::call_function_through;
-pub use trampolines::call_through;
+pub use trampolines::{call_through, poll_through};
 pub use walk::Site;
 
 pub fn thread_id() -> u32 {

@@ -6,19 +6,28 @@
 
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use awaitscope_protocol::{TRAMPOLINES, TrampolineTable};
 
 use super::arch::{self, TRAMPOLINE_BYTES};
 use crate::dispatch::Function;
 
-type Trampoline = unsafe extern "C-unwind" fn(*mut c_void, Function);
+type Pointer = *mut c_void;
+/// A register that the function may not need.
+type Spare = MaybeUninit<Pointer>;
+/// Calls its second argument with all five, and returns what that leaves in the result's register.
+type Trampoline =
+    unsafe extern "C-unwind" fn(Pointer, *const (), Spare, Spare, Spare) -> MaybeUninit<bool>;
 
 macro_rules! trampolines {
     ($($name:ident = $slot:literal)*) => {
         $(
             #[unsafe(naked)]
-            unsafe extern "C-unwind" fn $name(argument: *mut c_void, function: Function) {
+            unsafe extern "C-unwind" fn $name(
+                _: Pointer, function: *const (), _: Spare, _: Spare, _: Spare
+            ) -> MaybeUninit<bool> {
                 arch::trampoline!($slot)
             }
         )*
@@ -48,8 +57,43 @@ pub fn table() -> TrampolineTable {
 /// `function` may be called with `argument`.
 #[inline(always)]
 pub unsafe fn call_function_through(slot: u8, function: Function, argument: *mut c_void) {
-    // SAFETY: a trampoline only makes that call.
-    unsafe { SLOTS[usize::from(slot) % TRAMPOLINES](argument, function) }
+    let (trampoline, none) = (SLOTS[usize::from(slot) % TRAMPOLINES], Spare::uninit());
+    // SAFETY: a trampoline only makes that call, and a C function ignores further registers.
+    unsafe { trampoline(argument, function as *const (), none, none, none) };
+}
+
+/// Polls `future` with the trampoline of slot 0 on the stack. All goes through registers, and the
+/// optimizer cannot see which function is called, so that keeps its name without debug info.
+#[inline(always)]
+pub fn poll_through<F: Future>(future: Pin<&mut F>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    type PollOf<F> = fn(Pin<&mut F>, &mut Context<'_>) -> Poll<<F as Future>::Output>;
+
+    #[expect(improper_ctypes_definitions, reason = "each is a pointer")]
+    extern "C-unwind" fn callee<F: Future>(
+        future: Pin<&mut F>,
+        _: *const (),
+        cx: &mut Context<'_>,
+        output: &mut MaybeUninit<F::Output>,
+        poll: PollOf<F>,
+    ) -> bool {
+        poll(future, cx).map(|it| output.write(it)).is_ready()
+    }
+
+    let mut output = MaybeUninit::<F::Output>::uninit();
+    // SAFETY: `callee` gets the arguments that it declares, and has written the output if it says so.
+    unsafe {
+        let is_ready = slot_0(
+            std::ptr::from_mut(future.get_unchecked_mut()).cast(),
+            callee::<F> as *const (),
+            Spare::new(std::ptr::from_mut(cx).cast()),
+            Spare::new(output.as_mut_ptr().cast()),
+            Spare::new(F::poll as PollOf<F> as Pointer),
+        );
+        match is_ready.assume_init() {
+            true => Poll::Ready(output.assume_init()),
+            false => Poll::Pending,
+        }
+    }
 }
 
 struct Call<F, R> {

@@ -40,6 +40,7 @@ impl Site {
         caller.unwrap_or(here)
     }
 
+    #[inline]
     pub fn address(&self) -> u64 {
         self.address
     }

@@ -14,7 +14,7 @@ pub const RETURN_ADDRESS: Register = X86_64::RA;
 /// The size of the six instructions below.
 pub const TRAMPOLINE_BYTES: usize = 1 + 3 + 5 + 2 + 1 + 1;
 
-/// The body of a naked function that calls its second argument with its first.
+/// The body of a naked function that calls its second argument. It keeps arguments and the result.
 macro_rules! trampoline {
     ($slot:literal) => {
         std::arch::naked_asm!(

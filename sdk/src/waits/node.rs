@@ -12,7 +12,7 @@ use super::clock::LONGEST_PERIOD;
 use super::label::AwaitSite;
 use super::relay::{Lent, Relay};
 use super::timing::{Held, Identity, Parent, Table};
-use crate::thread::Thread;
+use crate::thread::{Generation, Thread};
 
 /// What a future is.
 #[derive(Clone, Copy)]
@@ -40,9 +40,14 @@ impl std::panic::RefUnwindSafe for Node {}
 /// A node during its poll.
 pub struct Active<'a> {
     outer: *const Active<'static>,
-    thread: &'a Thread,
+    /// Only a frame or a branch needs it.
+    detail: Option<&'a Detail<'a>>,
     held: &'a Cell<Held>,
     task: TaskId,
+}
+
+/// What says where a node waits.
+struct Detail<'a> {
     kind: Kind,
     /// Where a frame has suspended in this poll, and on what type.
     site: Cell<Option<(&'static AwaitSite, &'static str)>>,
@@ -52,30 +57,25 @@ pub struct Active<'a> {
 
 impl Node {
     /// For a future that the running task, if there is one, has just made.
+    #[inline]
     pub fn new() -> Self {
         Self {
             held: Cell::default(),
-            spawner: Thread::with(|thread| Active::of(thread).map(Active::as_spawner))
-                .unwrap_or_default(),
+            spawner: Thread::with(Active::spawner),
             relay: None,
         }
     }
 
     /// For a task that is about to be queued.
     #[cfg(feature = "tokio")]
+    #[inline(always)]
     pub fn queued(origin: ChainId, function: u64) -> Self {
-        let node = Self::new();
-        Thread::with(|thread| {
-            let kind = Kind::Traced(origin, function);
-            claim(
-                Table::of(thread)?,
-                &node.held,
-                kind,
-                state::QUEUED,
-                node.spawner,
-            )
-        });
-        node
+        let spawner = Thread::with(Active::spawner);
+        Self {
+            held: Cell::new(claim_queued(origin, function, spawner)),
+            spawner,
+            relay: None,
+        }
     }
 
     /// Calls `poll`. A frame keeps `macro_site` from one poll to the next.
@@ -103,34 +103,99 @@ impl Node {
                 };
                 let relayed =
                     doubt.map(|_| Relay::waker(&mut self.relay, self.held.get(), cx.waker()));
-                let active = Active {
-                    outer: thread.waits.active.get(),
-                    thread,
-                    held: &self.held,
-                    task,
+                let detail = Detail {
                     kind,
                     site: Cell::new(None),
                     macro_site,
                 };
-                thread.waits.active.set((&raw const active).cast());
+                let active = Active {
+                    outer: thread.waits.active.get(),
+                    detail: Some(&detail),
+                    held: &self.held,
+                    task,
+                };
+                let leave = active.push(thread);
                 let waker = relayed.as_ref().map_or(cx.waker(), Lent::get);
                 let (mark, result) = (mark_of(waker), poll(&mut Context::from_waker(waker)));
                 match outer {
-                    Some(outer) if result.is_pending() => active.suspend_branch(kind, outer),
+                    Some(outer) if result.is_pending() => {
+                        if let Some(table) = Table::of(thread)
+                            && let Some(slot) = active.slot_under(table, outer)
+                        {
+                            detail.note_spot(kind, table, slot);
+                        }
+                    }
                     Some(_) => {}
-                    None => active.suspend_task(kind, mark, doubt.unwrap_or(0)),
+                    None => {
+                        let note_spot = |table, slot| detail.note_spot(kind, table, slot);
+                        suspend_task(thread, self.held.get(), mark, doubt.unwrap_or(0), note_spot);
+                    }
                 }
-                drop(active);
+                drop(leave);
                 // It holds the task's own waker, which another executor may count on being dropped.
                 if doubt.is_none() || !matches!(kind, Kind::Spawned(..)) {
                     self.relay = None;
                 }
                 if result.is_ready() {
-                    self.release(thread);
+                    self.release();
                 }
                 result
             },
         )
+    }
+
+    /// The ring in which it has the slot of a task, if the thread is unwatched.
+    #[inline(always)]
+    pub fn unwatched_ring(&self, thread: &Thread) -> Option<Generation> {
+        let ring = thread.unwatched_ring()?;
+        (self.held.get().slot()?.state.load(Relaxed) != state::BRANCH).then_some(ring)
+    }
+
+    /// Its slot in the usual case: the thread is unwatched and runs no other task. `ring` is what
+    /// [`unwatched_ring`](Self::unwatched_ring) gave after the last [`poll`](Self::poll). That
+    /// saves reading the slot, which is seldom in the cache.
+    #[inline(always)]
+    pub fn unwatched_slot(
+        &self,
+        thread: &Thread,
+        ring: Option<Generation>,
+    ) -> Option<&'static Slot> {
+        let is_idle = thread.innermost.get().is_null() & thread.waits.active.get().is_null();
+        if !is_idle || Some(thread.unwatched_ring()?) != ring {
+            return None;
+        }
+        self.held.get().last_slot()
+    }
+
+    /// Calls `poll` for a task that [`unwatched_slot`](Self::unwatched_slot) has given `slot`.
+    /// `poll` also returns whether the thread is still unwatched.
+    #[inline(always)]
+    pub fn poll_unwatched<T>(
+        &mut self,
+        thread: &Thread,
+        slot: &Slot,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> (Poll<T>, bool),
+    ) -> Poll<T> {
+        slot.state.store(state::RUNNING, Relaxed);
+        slot.waker.store(mark_of(cx.waker()), Relaxed);
+        let active = Active {
+            outer: std::ptr::null(),
+            detail: None,
+            held: &self.held,
+            task: self.held.get().id,
+        };
+        let leave = active.push(thread);
+        let (result, is_unwatched) = poll(cx);
+        drop(leave);
+        match is_unwatched {
+            true => slot.state.store(state::SUSPENDED, Relaxed),
+            false => suspend_watched(self.held.get(), slot),
+        }
+        if result.is_ready() {
+            self.release();
+        }
+        result
     }
 
     /// Runs `work` as a task that never suspends.
@@ -144,17 +209,14 @@ impl Node {
                 resume_task(thread, &self.held, kind, self.spawner);
                 let active = Active {
                     outer: thread.waits.active.get(),
-                    thread,
+                    detail: None,
                     held: &self.held,
                     task: self.held.get().id,
-                    kind,
-                    site: Cell::new(None),
-                    macro_site: &Cell::new(None),
                 };
-                thread.waits.active.set((&raw const active).cast());
+                let leave = active.push(thread);
                 let result = work();
-                drop(active);
-                self.release(thread);
+                drop(leave);
+                self.release();
                 result
             },
         )
@@ -169,10 +231,10 @@ impl Node {
     }
 
     #[inline]
-    fn release(&mut self, thread: &Thread) {
+    fn release(&mut self) {
         if self.held.get().id != TaskId::NONE {
             self.relay = None;
-            release(thread, self.held.take());
+            release(self.held.take());
         }
     }
 }
@@ -180,7 +242,7 @@ impl Node {
 impl Drop for Node {
     #[inline]
     fn drop(&mut self) {
-        Thread::with(|thread| self.release(thread));
+        self.release();
     }
 }
 
@@ -191,10 +253,33 @@ fn mark_of(waker: &Waker) -> u64 {
 }
 
 #[inline(never)]
-fn release(thread: &Thread, held: Held) -> Option<()> {
+fn release(held: Held) {
+    Thread::with(|thread| {
+        let slot = thread.is_unwatched().then(|| held.slot()).flatten();
+        match slot.filter(|slot| slot.state.load(Relaxed) != state::BRANCH) {
+            Some(slot) => thread.waits.free_slots.put(held.id, slot),
+            None => _ = release_in_full(thread, held),
+        }
+    });
+}
+
+#[inline(never)]
+fn release_in_full(thread: &Thread, held: Held) -> Option<()> {
     let table = Table::of(thread)?;
     table.release(held.id, table.own(held)?);
     Some(())
+}
+
+#[cfg(feature = "tokio")]
+#[inline(never)]
+fn claim_queued(origin: ChainId, function: u64, parent: Parent) -> Held {
+    let identity = Identity {
+        state: state::QUEUED,
+        parent,
+        origin: u64::from(origin.0) | Slot::OWN_ORIGIN,
+        spot: Spot::Function(function).to_word(),
+    };
+    Thread::with(|thread| Table::of(thread)?.claim(identity)).unwrap_or_default()
 }
 
 #[inline(never)]
@@ -205,7 +290,7 @@ fn claim(
     state: u64,
     parent: Parent,
 ) -> Option<&'static Slot> {
-    release(table.thread, held.take());
+    release(held.take());
     let (origin, spot) = match kind {
         Kind::Spawned(origin, function, _) | Kind::Traced(origin, function) => (
             u64::from(origin.0) | Slot::OWN_ORIGIN,
@@ -291,6 +376,33 @@ fn resume_and_record(
     Some(timing.doubt())
 }
 
+/// Also ends a task's last poll.
+#[inline(always)]
+fn suspend_task<'a>(
+    thread: &'a Thread,
+    held: Held,
+    waker: u64,
+    doubt: u64,
+    note_spot: impl FnOnce(Table<'a>, &'static Slot),
+) -> Option<()> {
+    let table = Table::of(thread)?;
+    let slot = table.own(held)?;
+    if (table.timing()).is_some_and(|timing| !timing.is_instant(slot)) {
+        time_poll(thread, held.id, slot, doubt);
+    }
+    note_spot(table, slot);
+    slot.waker.store(waker, Relaxed);
+    slot.state.store(state::SUSPENDED, Relaxed);
+    Some(())
+}
+
+/// Ends a poll during which an agent has come.
+#[cold]
+#[inline(never)]
+fn suspend_watched(held: Held, slot: &Slot) {
+    Thread::with(|thread| suspend_task(thread, held, slot.waker.load(Relaxed), 0, |_, _| {}));
+}
+
 /// Times the poll that ends, and records it if it was long.
 #[inline(never)]
 fn time_poll(thread: &Thread, task: TaskId, slot: &Slot, doubt: u64) -> Option<()> {
@@ -311,83 +423,51 @@ impl Active<'_> {
         unsafe { thread.waits.active.get().as_ref() }
     }
 
+    #[inline(always)]
+    fn push<'a>(&'a self, thread: &'a Thread) -> Leave<'a> {
+        let outer = self.outer;
+        thread.waits.active.set(std::ptr::from_ref(self).cast());
+        Leave { thread, outer }
+    }
+
     /// Calls `body` if the frame that runs is the one that has `site`.
     #[inline(always)]
-    fn at(site: &AwaitSite, body: impl FnOnce(&Active<'_>)) {
-        let has_it = |active: &&Active<'_>| matches!(active.kind, Kind::Frame(entry, _) if entry.function_line == site.function_line);
-        Thread::with(|thread| Active::of(thread).filter(has_it).map(body));
+    fn at(site: &AwaitSite, body: impl FnOnce(&Detail<'_>)) {
+        let has_it = |detail: &&Detail<'_>| matches!(detail.kind, Kind::Frame(entry, _) if entry.function_line == site.function_line);
+        Thread::with(|thread| Active::of(thread)?.detail.filter(has_it).map(body));
     }
 
     /// The running frame is about to suspend at `site`.
     #[inline]
     pub fn note_await(site: &'static AwaitSite, awaited: &'static str) {
-        Self::at(site, |active| active.site.set(Some((site, awaited))));
+        Self::at(site, |frame| frame.site.set(Some((site, awaited))));
     }
 
     /// The running frame has entered or left the macro at `site`.
     #[inline]
     pub fn note_macro(site: &'static AwaitSite, is_inside: bool) {
-        Self::at(site, |active| {
-            active.macro_site.set(is_inside.then_some(site))
+        Self::at(site, |frame| {
+            frame.macro_site.set(is_inside.then_some(site))
         });
-    }
-
-    #[inline(always)]
-    fn note_spot(&self, kind: Kind, table: Table<'_>, slot: &Slot) {
-        if let Kind::Frame(entry, function) = kind {
-            let elsewhere = (self.macro_site.get().unwrap_or(entry), "");
-            let (site, awaited) = self.site.get().unwrap_or(elsewhere);
-            let label = site.label(table.ring, function, awaited);
-            slot.spot.store(Spot::Label(label).to_word(), Relaxed);
-        }
-    }
-
-    /// Also ends a task's last poll. `kind` is its own, as the compiler knows it.
-    #[inline(always)]
-    fn suspend_task(&self, kind: Kind, waker: u64, doubt: u64) {
-        let Some(table) = Table::of(self.thread) else {
-            return;
-        };
-        let Some(slot) = table.own(self.held.get()) else {
-            return;
-        };
-        if table
-            .timing()
-            .is_some_and(|timing| !timing.is_instant(slot))
-        {
-            time_poll(self.thread, self.task, slot, doubt);
-        }
-        self.note_spot(kind, table, slot);
-        slot.waker.store(waker, Relaxed);
-        slot.state.store(state::SUSPENDED, Relaxed);
-    }
-
-    #[inline(always)]
-    fn suspend_branch(&self, kind: Kind, outer: &Active<'_>) {
-        let Some(table) = Table::of(self.thread) else {
-            return;
-        };
-        if let Some(slot) = self.slot_under(table, outer) {
-            self.note_spot(kind, table, slot);
-        }
     }
 
     /// A branch takes a slot only once it suspends, and a new one if it has moved to another parent.
     #[inline(always)]
     fn slot_under(&self, table: Table<'_>, outer: &Active<'_>) -> Option<&'static Slot> {
         let own = table.own(self.held.get());
-        (own.filter(|slot| is_branch_of(slot, outer.held.get()))).or_else(|| self.attach(outer))
+        (own.filter(|slot| is_branch_of(slot, outer.held.get())))
+            .or_else(|| self.attach(table.thread, outer))
     }
 
     #[inline(never)]
-    fn attach(&self, outer: &Active<'_>) -> Option<&'static Slot> {
-        let table = Table::of(self.thread)?;
+    fn attach(&self, thread: &Thread, outer: &Active<'_>) -> Option<&'static Slot> {
+        let table = Table::of(thread)?;
         let parent = outer.own_slot(table)?;
         let (id, branch) = (outer.held.get().id, TaskId::NONE);
         let slot = claim(
             table,
             self.held,
-            self.kind,
+            self.detail?.kind,
             state::BRANCH,
             Parent { id, branch },
         )?;
@@ -399,16 +479,27 @@ impl Active<'_> {
         Some(slot)
     }
 
-    /// A branch that spawns takes its slot at once: it may be the one that awaits the new task.
-    fn as_spawner(&self) -> Parent {
-        let has_slot = Table::of(self.thread)
-            .and_then(|table| self.own_slot(table))
-            .is_some();
-        let branch = Some(self.held.get().id).filter(|&id| has_slot && id != self.task);
+    /// The task that runs, and its branch.
+    #[inline(always)]
+    fn spawner(thread: &Thread) -> Parent {
+        let Some(active) = Active::of(thread) else {
+            return Parent::default();
+        };
+        let branch = match active.held.get().id == active.task {
+            true => None,
+            false => active.as_spawning_branch(thread),
+        };
         Parent {
-            id: self.task,
+            id: active.task,
             branch: branch.unwrap_or_default(),
         }
+    }
+
+    /// A branch that spawns takes its slot at once: it may be the one that awaits the new task.
+    #[inline(never)]
+    fn as_spawning_branch(&self, thread: &Thread) -> Option<TaskId> {
+        self.own_slot(Table::of(thread)?)?;
+        Some(self.held.get().id)
     }
 
     fn own_slot(&self, table: Table<'_>) -> Option<&'static Slot> {
@@ -420,7 +511,26 @@ impl Active<'_> {
     }
 }
 
-impl Drop for Active<'_> {
+impl Detail<'_> {
+    /// `kind` is its own, as the compiler knows it.
+    #[inline(always)]
+    fn note_spot(&self, kind: Kind, table: Table<'_>, slot: &Slot) {
+        if let Kind::Frame(entry, function) = kind {
+            let elsewhere = (self.macro_site.get().unwrap_or(entry), "");
+            let (site, awaited) = self.site.get().unwrap_or(elsewhere);
+            let label = site.label(table.ring, function, awaited);
+            slot.spot.store(Spot::Label(label).to_word(), Relaxed);
+        }
+    }
+}
+
+/// Takes an active node off the thread's list on every way out, a panic included.
+struct Leave<'a> {
+    thread: &'a Thread,
+    outer: *const Active<'static>,
+}
+
+impl Drop for Leave<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.thread.waits.active.set(self.outer);

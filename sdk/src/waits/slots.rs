@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use awaitscope_protocol::tasks::{MAX_SLOTS, Slot, TaskTable};
+use awaitscope_protocol::tasks::{MAX_SLOTS, Slot};
 use awaitscope_protocol::{Ring, TaskId};
 
 use crate::platform;
@@ -43,7 +43,7 @@ impl FreeSlots {
     #[inline]
     pub fn take(&self, ring: Ring<'static>) -> Option<(TaskId, &'static Slot)> {
         if self.first.get() == TaskId::NONE {
-            self.refill(ring)?;
+            self.refill()?;
         }
         let id = self.first.get();
         let slot = ring.tasks().at(id)?;
@@ -53,9 +53,9 @@ impl FreeSlots {
     }
 
     #[inline]
-    pub fn put(&self, tasks: TaskTable<'_>, id: TaskId, slot: &Slot) {
+    pub fn put(&self, id: TaskId, slot: &Slot) {
         if self.surplus.get() == LONGEST_LIST {
-            self.give_away(tasks);
+            self.give_away();
         }
         slot.id.store(0, Relaxed);
         slot.since.store(self.first.replace(id.next()).0, Relaxed);
@@ -63,10 +63,11 @@ impl FreeSlots {
     }
 
     #[cold]
-    pub fn give_away(&self, tasks: TaskTable<'_>) {
+    pub fn give_away(&self) {
         self.surplus.set(0);
         let first = self.first.replace(TaskId::NONE);
-        if let Some(slot) = tasks.at(first).filter(|_| first != TaskId::NONE) {
+        let ring = platform::ring().filter(|_| first != TaskId::NONE);
+        if let Some(slot) = ring.and_then(|ring| ring.tasks().at(first)) {
             let _ = LISTS.fetch_update(Release, Relaxed, |next| {
                 slot.lease.store(next, Relaxed);
                 Some(first.0)
@@ -75,7 +76,8 @@ impl FreeSlots {
     }
 
     #[cold]
-    fn refill(&self, ring: Ring<'_>) -> Option<()> {
+    fn refill(&self) -> Option<()> {
+        let ring = platform::ring()?;
         let next_list = |first| {
             let slot = ring.tasks().at(TaskId(first)).filter(|_| first != 0)?;
             Some(slot.lease.load(Relaxed))

@@ -45,6 +45,21 @@ pub struct Held {
     slot: Option<&'static Slot>,
 }
 
+impl Held {
+    /// The child of a `fork` has an empty table at the same address, so there it finds none.
+    /// Only a process that has a ring of its own may ask.
+    #[inline(always)]
+    pub fn slot(self) -> Option<&'static Slot> {
+        self.slot.filter(|slot| slot.id.load(Relaxed) == self.id.0)
+    }
+
+    /// The same without a check.
+    #[inline(always)]
+    pub fn last_slot(self) -> Option<&'static Slot> {
+        self.slot
+    }
+}
+
 /// A thread in a process that has a ring.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
@@ -86,10 +101,9 @@ impl<'a> Table<'a> {
         self.ring.tasks().get(id)
     }
 
-    /// The child of a `fork` has an empty table at the same address, so there it finds none.
     #[inline(always)]
     pub fn own(self, held: Held) -> Option<&'static Slot> {
-        held.slot.filter(|slot| slot.id.load(Relaxed) == held.id.0)
+        held.slot()
     }
 
     #[inline(always)]
@@ -102,6 +116,7 @@ impl<'a> Table<'a> {
         })
     }
 
+    #[inline(always)]
     pub fn claim(self, identity: Identity) -> Option<Held> {
         self.thread.enrol();
         let (id, slot) = self.thread.waits.free_slots.take(self.ring)?;
@@ -143,7 +158,7 @@ impl<'a> Table<'a> {
             parent.branches.fetch_sub(1, Relaxed);
         }
         self.thread.enrol();
-        (self.thread.waits.free_slots).put(self.ring.tasks(), id, slot);
+        self.thread.waits.free_slots.put(id, slot);
     }
 }
 
