@@ -73,6 +73,7 @@ impl<'a> Callstack<'a> {
     }
 
     /// Checks every frame now, so that iterating cannot fail later.
+    #[inline]
     pub(crate) fn decode(mut bytes: &'a [u8]) -> Result<Self, Malformed> {
         let left = varint::take_byte(&mut bytes)?;
         let frames = Frames(Storage::Encoded {
@@ -80,11 +81,12 @@ impl<'a> Callstack<'a> {
             left,
             previous: None,
         });
-        if frames.count() == usize::from(left) {
-            Ok(Self(frames))
-        } else {
-            Err(Malformed)
+        for _ in 0..left {
+            varint::take(&mut bytes)?;
+            // Zigzag maps each i32 to a u32.
+            varint::take_u32(&mut bytes)?;
         }
+        Ok(Self(frames))
     }
 }
 
@@ -99,7 +101,7 @@ impl Eq for Callstack<'_> {}
 impl Iterator for Frames<'_> {
     type Item = Frame;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Frame> {
         match &mut self.0 {
             Storage::Plain(frames) => {

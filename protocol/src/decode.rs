@@ -37,8 +37,29 @@ impl<'a> Records<'a> {
         self.bytes.len()
     }
 
-    #[inline]
-    fn take_record(&mut self) -> Result<Option<Record<'a>>, Malformed> {
+    /// Gives each record to `visit`. It is quicker than iterating: the records of a poll reach
+    /// `visit` as variants that the compiler knows, and so stay in registers.
+    #[inline(always)]
+    pub fn visit(mut self, mut visit: impl FnMut(&Record<'a>)) -> Result<(), Malformed> {
+        while !self.bytes.is_empty() {
+            match self.take_framed()? {
+                (tag::SUSPEND_CONTEXT, _) => visit(&Record::SuspendContext),
+                (tag::RESUME_TASK, mut payload) => {
+                    visit(&Record::ResumeCallstack(resume_of_task(&mut payload)?));
+                }
+                (tag, payload) => {
+                    if let Some(record) = &parse(tag, payload)? {
+                        visit(record);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The next record's tag and payload.
+    #[inline(always)]
+    fn take_framed(&mut self) -> Result<(u8, &'a [u8]), Malformed> {
         let tag = take_byte(&mut self.bytes)?;
         if tag == 0 {
             return Err(Malformed);
@@ -49,7 +70,7 @@ impl<'a> Records<'a> {
         }
         let (payload, rest) = self.bytes.split_at_checked(length).ok_or(Malformed)?;
         self.bytes = rest;
-        parse(tag, payload)
+        Ok((tag, payload))
     }
 }
 
@@ -59,7 +80,7 @@ impl<'a> Iterator for Records<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         while !self.bytes.is_empty() {
-            match self.take_record() {
+            match (self.take_framed()).and_then(|(tag, payload)| parse(tag, payload)) {
                 Ok(Some(record)) => return Some(Ok(record)),
                 Ok(None) => {}
                 Err(error) => {
@@ -100,24 +121,18 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
         tag::WRAPPED => Record::Wrapped {
             times: take_u32(bytes)?,
         },
-        tag::RESUME_TASK | tag::RESUME_CALLSTACK => {
-            let mut resume = Resume {
-                depth: take_u32(bytes)?,
-                origin: ChainId(take_u32(bytes)?),
-                slot: 0,
-                cut: false,
-                callstack: Callstack::EMPTY,
-            };
-            if tag == tag::RESUME_CALLSTACK {
-                let slot = take_byte(bytes)?;
-                resume.slot = slot & !CUT_BIT;
-                resume.cut = slot & CUT_BIT != 0;
-                resume.callstack = Callstack::decode(payload)?;
-            }
-            if usize::from(resume.slot) >= TRAMPOLINES {
+        tag::RESUME_TASK => Record::ResumeCallstack(resume_of_task(bytes)?),
+        tag::RESUME_CALLSTACK => {
+            let (task, slot) = (resume_of_task(bytes)?, take_byte(bytes)?);
+            if usize::from(slot & !CUT_BIT) >= TRAMPOLINES {
                 return Err(Malformed);
             }
-            Record::ResumeCallstack(resume)
+            Record::ResumeCallstack(Resume {
+                slot: slot & !CUT_BIT,
+                cut: slot & CUT_BIT != 0,
+                callstack: Callstack::decode(payload)?,
+                ..task
+            })
         }
         tag::APPEND_CALLSTACK => Record::AppendCallstack(Callstack::decode(payload)?),
         tag::SUSPEND_CALLSTACK => Record::SuspendCallstack(Callstack::decode(payload)?),
@@ -164,11 +179,24 @@ fn parse(tag: u8, mut payload: &[u8]) -> Result<Option<Record<'_>>, Malformed> {
     }))
 }
 
+#[inline(always)]
+fn resume_of_task<'a>(bytes: &mut &[u8]) -> Result<Resume<'a>, Malformed> {
+    Ok(Resume {
+        depth: take_u32(bytes)?,
+        origin: ChainId(take_u32(bytes)?),
+        slot: 0,
+        cut: false,
+        callstack: Callstack::EMPTY,
+    })
+}
+
+#[inline]
 fn interval(bytes: &mut &[u8]) -> Result<(u64, u64), Malformed> {
     let to = take(bytes)?;
     Ok((to.checked_sub(take(bytes)?).ok_or(Malformed)?, to))
 }
 
+#[inline]
 fn stretch(mut payload: &[u8]) -> Result<Stretch<'_>, Malformed> {
     let bytes = &mut payload;
     Ok(Stretch {

@@ -203,7 +203,11 @@ impl LaneReader {
         if length > lane.capacity() || end > lane.head() {
             return Err(LaneCorrupt);
         }
-        copy.extend((self.position..end).map(|position| lane.byte(position).load(Relaxed)));
+        let (wrapped, first) = (lane.bytes).split_at((self.position % lane.capacity()) as usize);
+        let first = &first[..first.len().min(length as usize)];
+        for part in [first, &wrapped[..length as usize - first.len()]] {
+            copy.extend(part.iter().map(|byte| byte.load(Relaxed)));
+        }
         self.position = end;
         lane.control.tail.store(end, Release);
         Ok(())

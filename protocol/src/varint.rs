@@ -20,8 +20,12 @@ pub fn take_byte(bytes: &mut &[u8]) -> Result<u8, Malformed> {
 
 #[inline]
 pub fn take(bytes: &mut &[u8]) -> Result<u64, Malformed> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
+    let first = take_byte(bytes)?;
+    if first < 0x80 {
+        return Ok(first.into());
+    }
+    let mut value = u64::from(first & 0x7f);
+    for shift in (1..10).map(|byte| 7 * byte) {
         let byte = take_byte(bytes)?;
         value |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {

@@ -78,6 +78,14 @@ fn so_are_those_of_waits() {
     assert_eq!(label.to_words(), [3, u64::from_le_bytes(*b"f\0a.rs\0\0")]);
 }
 
+/// What `visit` gives, in the iterator's form.
+fn visited(bytes: &[u8]) -> Vec<Result<Record<'_>, Malformed>> {
+    let mut results = Vec::new();
+    let end = Records::new(bytes).visit(|record| results.push(Ok(*record)));
+    results.extend(end.err().map(Err));
+    results
+}
+
 #[test]
 fn unknown_kinds_and_extra_payload_are_skipped() {
     let bytes = [0x3f, 0x7f, 2, 9, 9, 0xbf, 1, 0, 9, 0x48, 3, 7, 9, 9];
@@ -91,7 +99,17 @@ fn reading_ends_at_the_first_malformed_record() {
     let cut_short = &[0x48, 5, 1, 1][..];
     let slot_32 = &[0x81, 4, 0, 0, 0, 32, 0, 1][..];
     let missing_frame = &[0x82, 3, 0, 2, 1, 1, 1][..];
-    for bytes in [zeroed, cut_short, slot_32, missing_frame] {
+    let no_origin = &[0x46, 1, 0][..];
+    let wide_state = &[0x82, 7, 0, 1, 1, 0x80, 0x80, 0x80, 0x80, 0x10][..];
+    for bytes in [
+        zeroed,
+        cut_short,
+        slot_32,
+        missing_frame,
+        no_origin,
+        wide_state,
+    ] {
+        assert_eq!(visited(bytes), [Err(Malformed)]);
         assert_eq!(Records::new(bytes).collect::<Vec<_>>(), [Err(Malformed)]);
     }
 }
@@ -122,6 +140,7 @@ proptest! {
             Record::CreateCallstack { origin: ChainId(small) },
             Record::ResumeContext { id: large },
             resume(small, slot, cut, &frames),
+            resume(small, 0, false, &[]),
             Record::AppendCallstack(Callstack::new(&frames)),
             Record::Unwound { frames: small },
             Record::Called { slot, callstack },
@@ -131,6 +150,7 @@ proptest! {
             Record::CompleteContext,
         ];
         let bytes = encoded(&records);
+        prop_assert_eq!(visited(&bytes), records.map(Ok));
         prop_assert_eq!(Records::new(&bytes).collect::<Result<Vec<_>, _>>().unwrap(), records);
     }
 
@@ -138,5 +158,6 @@ proptest! {
     fn garbage_gives_at_most_one_error_and_it_is_last(bytes in prop::collection::vec(any::<u8>(), 0..600)) {
         let results: Vec<_> = Records::new(&bytes).collect();
         prop_assert!(results.iter().rev().skip(1).all(Result::is_ok));
+        prop_assert_eq!(visited(&bytes), results);
     }
 }

@@ -31,7 +31,7 @@ pub struct ThreadState {
 
 impl ThreadState {
     /// Takes the thread's next record. One that makes no sense counts as a gap.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, record: &Record<'_>) {
         if matches!(record, Record::Reset) {
             self.dispatchers.clear();
@@ -52,7 +52,7 @@ impl ThreadState {
         self.synced
     }
 
-    #[inline]
+    #[inline(always)]
     fn follow(&mut self, record: &Record<'_>) -> Option<()> {
         match record {
             Record::ResumeCallstack(resume) => self.push(resume)?,
@@ -85,7 +85,7 @@ impl ThreadState {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, resume: &Resume<'_>) -> Option<()> {
         // The dispatcher outside is in a trampoline or between two, so depth grows by one or none.
         let depths = self
@@ -104,15 +104,18 @@ impl ThreadState {
             wraps: 0,
             unwound: 0,
         });
-        self.append(&resume.callstack)
+        match resume.callstack.is_empty() {
+            true => Some(()),
+            false => self.append(&resume.callstack),
+        }
     }
 
-    #[inline]
     fn append(&mut self, callers: &Callstack<'_>) -> Option<()> {
         let present = self.frames.len() - self.dispatchers.last()?.first_frame;
         (present + callers.len() <= MAX_CHAIN_FRAMES).then(|| {
-            self.frames
-                .extend(callers.frames().map(|frame| frame.address))
+            for frame in callers.frames() {
+                self.frames.push(frame.address);
+            }
         })
     }
 

@@ -67,18 +67,17 @@ impl Lanes {
         if position < reader.position() {
             return None;
         }
-        let mut sound = reader.read_until(lane, position, &mut self.copy).is_ok();
-        for record in Records::new(&self.copy) {
-            let Ok(record) = record else {
-                sound = false;
-                break;
-            };
-            thread.apply(&record);
-            if let Some(waits) = &mut waits {
-                waits.apply(&record);
-            }
-        }
-        if !sound {
+        let is_read = reader.read_until(lane, position, &mut self.copy).is_ok();
+        let decoded = Records::new(&self.copy).visit(
+            #[inline(always)]
+            |record| {
+                thread.apply(record);
+                if let Some(waits) = &mut waits {
+                    waits.apply(record);
+                }
+            },
+        );
+        if !is_read || decoded.is_err() {
             thread.gap();
             self.confused = true;
         }

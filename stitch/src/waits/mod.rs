@@ -76,6 +76,8 @@ pub struct Waits {
     began: u64,
     numbers: FxHashMap<WaitStack, u32>,
     stacks: Vec<WaitStack>,
+    /// Saves an allocation for each record.
+    last_stack: WaitStack,
     /// Of each stack, up to the last advance.
     causes: Vec<Cause>,
     events_since_sweep: usize,
@@ -103,14 +105,10 @@ impl Waits {
     #[inline]
     pub fn apply(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Waited(Stretch { task, end, .. }, time) => {
-                self.add(task, end, WaitStack::of(record), time, None);
-            }
-            Record::Shared(Stretch { task, end, .. }, time, taker) => {
-                self.add(task, end, WaitStack::of(record), time, Some(taker));
-            }
-            Record::Polled(_, time) => {
-                let stack = self.number(WaitStack::of(record));
+            Record::Waited(ref stretch, time) => self.add(stretch, time, None),
+            Record::Shared(ref stretch, time, taker) => self.add(stretch, time, Some(taker)),
+            Record::Polled(ref stretch, time) => {
+                let stack = self.number_of(stretch);
                 self.polls.extend(stack.map(|stack| (stack, time)));
             }
             Record::AwaitedChild { task, from, to } => {
@@ -137,16 +135,16 @@ impl Waits {
         }
     }
 
-    fn add(
-        &mut self,
-        task: TaskId,
-        end: u64,
-        stack: WaitStack,
-        time: OffTime,
-        taker: Option<Taker>,
-    ) {
-        let stack = self.number(stack);
-        (self.events).extend(stack.map(|stack| (end, task, Event::Waited(stack, time, taker))));
+    fn add(&mut self, stretch: &Stretch<'_>, time: OffTime, taker: Option<Taker>) {
+        if let Some(stack) = self.number_of(stretch) {
+            (self.events).push((stretch.end, stretch.task, Event::Waited(stack, time, taker)));
+        }
+    }
+
+    fn number_of(&mut self, stretch: &Stretch<'_>) -> Option<u32> {
+        self.last_stack.read(stretch);
+        let known = self.numbers.get(&self.last_stack).copied();
+        known.or_else(|| self.number(self.last_stack.clone()))
     }
 
     fn number(&mut self, stack: WaitStack) -> Option<u32> {

@@ -1,6 +1,6 @@
 //! Where a task waits.
 
-use awaitscope_protocol::{ChainId, ChainTable, Record, Spot};
+use awaitscope_protocol::{ChainId, ChainTable, Spot, Stretch};
 
 use crate::join::{Snapshot, under_callers};
 use crate::{Context, LogicalStack, Loss, Step};
@@ -17,16 +17,12 @@ pub struct WaitStack {
 }
 
 impl WaitStack {
-    pub(super) fn of(record: &Record<'_>) -> Self {
-        let (Record::Waited(stretch, _) | Record::Shared(stretch, ..) | Record::Polled(stretch, _)) =
-            record
-        else {
-            return Self::default();
-        };
-        Self {
-            origin: stretch.origin,
-            cut: stretch.cut,
-            spots: stretch.callstack.frames().map(Spot::from_frame).collect(),
+    /// Becomes the stack of `stretch`, in the memory that it has.
+    pub(super) fn read(&mut self, stretch: &Stretch<'_>) {
+        (self.origin, self.cut) = (stretch.origin, stretch.cut);
+        self.spots.clear();
+        for frame in stretch.callstack.frames() {
+            self.spots.push(Spot::from_frame(frame));
         }
     }
 
