@@ -20,15 +20,16 @@ pub enum Spent {
     Blocked(u64),
     /// One run of a task between two awaits. Its time is in the profile as the other kinds.
     Poll(u64),
-    /// One task that is suspended now.
-    Parked(Cause),
+    /// So many tasks that are suspended now.
+    Parked(u64, Cause),
 }
 
 impl Spent {
     /// As a sample of a profile has it: a count for CPU time, and otherwise nanoseconds.
     pub fn measure(self) -> Option<(Activity, u64)> {
         match self {
-            Self::Cpu | Self::Parked(_) => Some((Activity::Cpu, 1)),
+            Self::Cpu => Some((Activity::Cpu, 1)),
+            Self::Parked(tasks, _) => Some((Activity::Cpu, tasks)),
             Self::Waiting(time, _) => Some((Activity::Waiting, time)),
             Self::Runnable(time) => Some((Activity::Runnable, time)),
             Self::Blocked(time) => Some((Activity::Blocked, time)),
@@ -40,7 +41,7 @@ impl Spent {
     pub fn marker(self) -> Option<&'static str> {
         match self {
             Self::Cpu | Self::Poll(_) => None,
-            Self::Waiting(_, cause) | Self::Parked(cause) => cause.marker(),
+            Self::Waiting(_, cause) | Self::Parked(_, cause) => cause.marker(),
             Self::Runnable(_) => Some("[runnable]"),
             Self::Blocked(_) => Some("[blocked]"),
         }

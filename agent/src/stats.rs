@@ -82,7 +82,7 @@ impl WaitTimes {
             Spent::Waiting(time, _) => (&mut self.waiting_seconds, time),
             Spent::Runnable(time) => (&mut self.runnable_seconds, time),
             Spent::Blocked(time) => (&mut self.blocked_seconds, time),
-            Spent::Cpu | Spent::Poll(_) | Spent::Parked(_) => return,
+            Spent::Cpu | Spent::Poll(_) | Spent::Parked(..) => return,
         };
         let seconds = Duration::from_nanos(nanoseconds).as_secs_f64();
         *total += seconds;

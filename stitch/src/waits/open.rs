@@ -112,17 +112,18 @@ pub fn open_tasks(
 ) -> Vec<OpenTask> {
     let slots = ring.tasks().first(ring.header().slots_used.load(Relaxed));
     let mut branches = FxHashMap::<TaskId, Vec<Seen>>::default();
-    let mut tasks = FxHashMap::default();
+    let mut tasks = Vec::new();
     for copy in slots.iter().filter_map(|slot| Seen::of(slot, began)) {
         match copy.state {
             state::BRANCH => branches.entry(copy.parent).or_default().push(copy),
-            _ => drop(tasks.insert(copy.id, copy)),
+            _ => tasks.push(copy),
         }
     }
-    let mut children = FxHashMap::<TaskId, Vec<Seen>>::default();
-    for task in tasks.values() {
-        let spawner = tasks.get(&task.parent).map_or(TaskId::NONE, |it| it.id);
-        children.entry(spawner).or_default().push(*task);
+    let by_id = FxHashMap::from_iter(tasks.iter().map(|task| (task.id, task)));
+    let mut children = FxHashMap::<TaskId, Vec<&Seen>>::default();
+    for task in &tasks {
+        let spawner = by_id.get(&task.parent).map_or(TaskId::NONE, |it| it.id);
+        children.entry(spawner).or_default().push(task);
     }
 
     let mut open = Vec::<OpenTask>::with_capacity(tasks.len());
@@ -131,7 +132,7 @@ pub fn open_tasks(
     while let Some((task, spawner)) = next.pop() {
         let spawner_id = spawner.map_or(TaskId::NONE, |at| open[at].id);
         let is_awaited =
-            (tasks.get(&spawner_id)).is_some_and(|it| holds_waker(&task, it, &mut read));
+            (by_id.get(&spawner_id)).is_some_and(|it| holds_waker(task, it, &mut read));
         if let Some(spawner) = spawner {
             open[spawner].awaits_child |= is_awaited;
         }
@@ -152,8 +153,8 @@ pub fn open_tasks(
                 _ => OffTime::default(),
             },
             leaves: match task.spot {
-                Spot::Code(link) => vec![chain(ring, &task, link, &mut read)],
-                _ => leaves(task, &mut branches),
+                Spot::Code(link) => vec![chain(ring, task, link, &mut read)],
+                _ => leaves(*task, &mut branches),
             },
         });
         let own = children.remove(&task.id).unwrap_or_default();
@@ -181,7 +182,7 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
         share: 1.0,
         ..Leaf::default()
     };
-    let (mut leaves, mut next) = (Vec::new(), vec![(task, whole)]);
+    let (mut leaves, mut next) = (Vec::with_capacity(1), vec![(task, whole)]);
     while let Some((node, mut leaf)) = next.pop() {
         if node.id == task.id || node.origin & Slot::OWN_ORIGIN != 0 {
             leaf.stack = WaitStack {
@@ -189,6 +190,7 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
                 ..WaitStack::default()
             };
         }
+        leaf.stack.spots.reserve_exact(1);
         leaf.stack.spots.insert(0, node.spot);
         leaf.stack.cut |= leaf.stack.spots.len() > MAX_RECORD_FRAMES;
         leaf.stack.spots.truncate(MAX_RECORD_FRAMES);

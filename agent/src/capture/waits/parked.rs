@@ -21,7 +21,7 @@ use crate::profile::ProcessLabel;
 use crate::spent::Spent;
 use crate::target::{self, Root};
 
-/// A sample for each innermost frame of each task that does not run, after what names them.
+/// Samples that count the innermost frames of the tasks that do not run, after what names them.
 /// `None` if the process has no ring. Adds to `refused` how often a table was full.
 pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
     let mapped = mapped_rings(pid).take(MAX_RINGS);
@@ -37,30 +37,25 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
                 "a ring of process {pid} has no table of tasks; build the app with a newer SDK"
             ));
         }
-        let mut known = FxHashMap::default();
+        let mut counts = FxHashMap::<_, u64>::default();
         let open = read_open(ring, [0, 0], Some(pid));
         for task in open.iter().filter(|task| task.state < state::RUNNING) {
             for leaf in &task.leaves {
-                let (stack, cause) = known.entry(&leaf.stack).or_insert_with(|| {
-                    let (stack, cause) = labels.join(&leaf.stack, ring.chains(), &mut messages);
-                    (
-                        stack.map(|it| it.or_code(|at| code.place(at, &mut messages))),
-                        cause,
-                    )
-                });
-                let cause = match *cause {
-                    _ if task.state == state::QUEUED => Cause::Thread,
-                    Cause::Unknown if task.awaits_child => Cause::Task,
-                    cause => cause,
-                };
-                let sample = JoinedSample::suspended(
-                    process.clone(),
-                    0,
-                    stack.clone(),
-                    Spent::Parked(cause),
-                );
-                messages.push(Message::Sample(sample));
+                let kind = (&leaf.stack, task.state, task.awaits_child);
+                *counts.entry(kind).or_default() += 1;
             }
+        }
+        for ((stack, state, awaits_child), count) in counts {
+            let (stack, cause) = labels.join(stack, ring.chains(), &mut messages);
+            let stack = stack.map(|it| it.or_code(|at| code.place(at, &mut messages)));
+            let cause = match cause {
+                _ if state == state::QUEUED => Cause::Thread,
+                Cause::Unknown if awaits_child => Cause::Task,
+                cause => cause,
+            };
+            let spent = Spent::Parked(count, cause);
+            let sample = JoinedSample::suspended(process.clone(), 0, stack, spent);
+            messages.push(Message::Sample(sample));
         }
     }
     Ok((!files.is_empty()).then_some(messages))
