@@ -7,10 +7,12 @@ mod hour;
 mod native;
 mod page;
 mod polls;
+mod records;
 mod report;
 mod runs;
 mod switches;
 mod symbols;
+mod tasks;
 mod usage;
 
 fn main() {
@@ -42,6 +44,12 @@ fn main() {
     }
     if wanted("polls") {
         polls::measure();
+    }
+    if wanted("records") {
+        records::measure();
+    }
+    if wanted("tasks") {
+        tasks::measure();
     }
     if wanted("report") {
         report::measure();

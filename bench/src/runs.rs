@@ -19,6 +19,12 @@ impl Runs {
         format!("{median:.decimals$} ({least:.decimals$} to {most:.decimals$})")
     }
 
+    /// The median, then the quartiles: of many short runs, some are always disturbed.
+    pub fn show_quartiles(&self, decimals: usize) -> String {
+        let quarter = self.0.len() / 4;
+        Self(self.0[quarter..self.0.len() - quarter].to_vec()).show(decimals)
+    }
+
     /// The mean, and twice its standard error.
     pub fn show_mean(&self, decimals: usize) -> String {
         let count = self.0.len() as f64;

@@ -28,7 +28,10 @@ pub fn measure(part: Option<&str>) -> Result<()> {
     }
     run(&mut line("cargo build --locked --package awaitscope-bench"))?;
     if matches!(part, None | Some("polls")) {
-        let polls = "--package awaitscope-bench --bin polls --features peer";
+        setup::packages(&[("valgrind --version", "valgrind")])?;
+    }
+    if matches!(part, None | Some("polls" | "records" | "tasks")) {
+        let polls = "--package awaitscope-bench --bin polls --bin records --features peer";
         run(Cargo::default()
             .command("build", "service")
             .args(polls.split(' ')))?;
