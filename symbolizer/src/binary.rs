@@ -155,6 +155,11 @@ impl Binary {
         Some(&self.file.as_ref()?.version)
     }
 
+    /// All that [`offset_of`](Self::offset_of) depends on.
+    pub(crate) fn code_layout(&self) -> &impl std::fmt::Debug {
+        &self.code
+    }
+
     pub(crate) fn has_dwarf(&self) -> bool {
         self.elf().is_some_and(|elf| elf.has_debug_symbols())
     }

@@ -29,10 +29,11 @@ pub fn variables(profile: &str) -> Result<Vec<String>> {
     let kept = KEPT.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
     // Some distributions set it for every user, and neither the agent nor perf may ask a server.
     let offline = "DEBUGINFOD_URLS=".to_owned();
+    let uncached = "AWAITSCOPE_CACHE_DIR=".to_owned();
     Ok(kept
         .into_iter()
         .flatten()
         .chain(built)
-        .chain([offline])
+        .chain([offline, uncached])
         .collect())
 }

@@ -19,6 +19,7 @@ mod ring_set;
 mod ring_state;
 mod samples;
 mod source;
+mod table_cache;
 mod thread_names;
 pub mod waits;
 mod walks;

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::fstatfs;
 
 use super::precompiled::Precompiled;
+use super::table_cache::TableCache;
 use crate::naming::{Message, ModuleFile, ModuleId};
 use crate::target::{self, Root};
 
@@ -63,7 +64,9 @@ impl Module {
     pub fn compile(&self, pool: &mut Pool) {
         self.table.get_or_init(|| match &self.contents {
             Contents::Native(binary) if binary.is_spoilt() => None,
-            Contents::Native(binary) => pool.add_table(&UnwindTable::compile(binary)),
+            Contents::Native(binary) => {
+                pool.add_table(&UnwindTable::compile_with(binary, &TableCache))
+            }
             Contents::Precompiled(image) => pool.add_table(&image.unwind_table()),
             Contents::Unknown | Contents::Missing => None,
         });

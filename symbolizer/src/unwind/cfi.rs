@@ -18,26 +18,39 @@ type Function<'a> = FrameDescriptionEntry<Reader<'a>>;
 /// A compressed section can claim any size.
 const MOST_DEBUG_FRAME_BYTES: u64 = 256 << 20;
 
-/// Adds the rules of `.eh_frame`.
-pub(super) fn add_eh_frame(
-    binary: &Binary,
-    elf: &Elf<'_>,
-    machine: Machine,
-    builder: &mut Builder,
-) -> Option<()> {
-    let (address, bytes) = match elf.section_by_name(".eh_frame") {
-        Some(section) => (section.address(), section.data().ok()?),
-        None => as_the_loader_finds_it(elf)?,
-    };
-    let mut section = EhFrame::new(bytes, LittleEndian);
-    section.set_vendor(vendor(machine));
-    let frames = Frames {
-        section,
-        bases: BaseAddresses::default().set_eh_frame(address),
-        machine,
-    };
-    frames.add_rules(binary, builder);
-    Some(())
+/// With the layout of a binary's code, all that its rules from `.eh_frame` depend on.
+#[derive(Clone, Copy)]
+pub(super) struct EhFrameSource<'a> {
+    pub machine: Machine,
+    pub address: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> EhFrameSource<'a> {
+    /// It is empty if the binary has none.
+    pub fn of(elf: &Elf<'a>, machine: Machine) -> Self {
+        let found = match elf.section_by_name(".eh_frame") {
+            Some(section) => section.data().ok().map(|bytes| (section.address(), bytes)),
+            None => as_the_loader_finds_it(elf),
+        };
+        let (address, bytes) = found.unwrap_or_default();
+        Self {
+            machine,
+            address,
+            bytes,
+        }
+    }
+
+    pub fn compile(self, binary: &Binary) -> Builder {
+        let mut section = EhFrame::new(self.bytes, LittleEndian);
+        section.set_vendor(vendor(self.machine));
+        let frames = Frames {
+            section,
+            bases: BaseAddresses::default().set_eh_frame(self.address),
+            machine: self.machine,
+        };
+        frames.rules(binary)
+    }
 }
 
 /// The rules of `.debug_frame`, which `-g` writes where there is no `.eh_frame`.
@@ -53,9 +66,7 @@ pub(super) fn debug_frame(binary: &Binary, elf: &Elf<'_>, machine: Machine) -> O
         bases: BaseAddresses::default(),
         machine,
     };
-    let mut builder = Builder::new();
-    frames.add_rules(binary, &mut builder);
-    Some(builder.table)
+    Some(frames.rules(binary).table)
 }
 
 /// aarch64 has an instruction of its own, which says that the return address is signed.
@@ -73,13 +84,14 @@ struct Frames<Section> {
 }
 
 impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
-    fn add_rules(&self, binary: &Binary, builder: &mut Builder) {
-        let mut context = UnwindContext::new();
+    fn rules(&self, binary: &Binary) -> Builder {
+        let (mut builder, mut context) = (Builder::new(), UnwindContext::new());
         // A function that the linker dropped is left at address 0.
         for function in self.entries().filter(|it| it.initial_address() != 0) {
-            self.add_function(binary, &function, &mut context, builder);
+            self.add_function(binary, &function, &mut context, &mut builder);
         }
         builder.finish();
+        builder
     }
 
     fn entries(&self) -> impl Iterator<Item = Function<'a>> {

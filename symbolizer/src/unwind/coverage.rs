@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Architecture, Object, ObjectSection, ObjectSegment};
 
-use super::{Builder, Machine, cfi, fill_gaps};
+use super::{Builder, EhFrameSource, Machine, fill_gaps};
 use crate::Binary;
 use crate::binary::Elf;
 
@@ -37,8 +37,9 @@ impl Coverage {
             builder.table.missing(code.clone()).map(bytes).collect()
         };
         let size = |gaps: &[&[u8]]| gaps.iter().map(|gap| gap.len() as u64).sum();
-        let (machine, mut builder) = (Machine::of(&elf), Builder::new());
-        machine.and_then(|machine| cfi::add_eh_frame(binary, &elf, machine, &mut builder));
+        let machine = Machine::of(&elf);
+        let described = machine.map(|machine| EhFrameSource::of(&elf, machine).compile(binary));
+        let mut builder = described.unwrap_or_else(Builder::new);
         let undescribed_bytes = size(&missing(&builder));
         if let Some(machine) = machine {
             fill_gaps(binary, &elf, machine, &mut builder);

@@ -8,14 +8,17 @@ mod gaps;
 mod infer;
 mod machine;
 mod rule;
+mod stored;
 mod table;
 
 use object::Object;
 use object::read::elf::ProgramHeader;
 
+use self::cfi::EhFrameSource;
 pub use self::coverage::Coverage;
 use self::machine::Machine;
 pub use self::rule::{Cfa, Register, Rule, Saved};
+pub use self::stored::TableStore;
 use self::table::Builder;
 pub use self::table::{Row, UnwindTable};
 use crate::Binary;
@@ -27,11 +30,20 @@ const LONGEST_GAP_BESIDE_GO: usize = 64 << 10;
 impl UnwindTable {
     /// Never fails: what cannot be read becomes [`Rule::Missing`].
     pub fn compile(binary: &Binary) -> Self {
+        Self::compile_by(binary, |source| source.compile(binary))
+    }
+
+    /// The same table. Most of a large one comes from `store`, or is left there.
+    pub fn compile_with(binary: &Binary, store: &impl TableStore) -> Self {
+        Self::compile_by(binary, |source| stored::rules(binary, source, store))
+    }
+
+    fn compile_by(binary: &Binary, describe: impl FnOnce(EhFrameSource<'_>) -> Builder) -> Self {
         let mut builder = Builder::new();
         if let Some(elf) = binary.elf()
             && let Some(machine) = Machine::of(&elf)
         {
-            cfi::add_eh_frame(binary, &elf, machine, &mut builder);
+            builder = describe(EhFrameSource::of(&elf, machine));
             fill_gaps(binary, &elf, machine, &mut builder);
         }
         builder.table

@@ -97,6 +97,14 @@ impl Builder {
         }
     }
 
+    /// Goes on from the parts of a finished table. Each row has the number of one of the `rules`.
+    pub fn resume(rows: Vec<Row>, rules: Vec<Rule>) -> Option<Self> {
+        let numbers = rules.iter().copied().zip(0..=u16::MAX).collect();
+        let is_sound = rules.starts_with(&Self::new().table.rules);
+        let table = UnwindTable { rows, rules };
+        is_sound.then_some(Self { table, numbers })
+    }
+
     fn number(&mut self, rule: Rule) -> u16 {
         let rules = &mut self.table.rules;
         *self.numbers.entry(rule).or_insert_with(|| {
