@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::console;
@@ -60,7 +61,11 @@ impl Stop {
     }
 
     pub fn is_due(&mut self) -> bool {
-        let has_ended = |(exit, _): &mut Exit| wait_readable(exit.as_fd(), Duration::ZERO);
+        // One call for all: there may be thousands.
+        let files = (self.exits.iter()).map(|(exit, _)| PollFd::new(exit, PollFlags::IN));
+        let any_ended = poll(&mut files.collect::<Vec<_>>(), Some(&Timespec::default())) != Ok(0);
+        let has_ended =
+            |(exit, _): &mut Exit| any_ended && wait_readable(exit.as_fd(), Duration::ZERO);
         for name in self.exits.extract_if(.., has_ended).filter_map(|it| it.1) {
             console::say(format_args!(
                 "{name} has exited; what was recorded is kept."
