@@ -1,9 +1,13 @@
 //! The benchmark. `docs/performance.md` gives its method and its current figures.
 
 mod daemon;
+mod bpf_time;
 mod dotnet;
+mod dotnet_heap;
 mod dotnet_waits;
 mod hour;
+mod kernel;
+mod many;
 mod native;
 mod page;
 mod polls;
@@ -12,6 +16,7 @@ mod report;
 mod runs;
 mod switches;
 mod symbols;
+mod tables;
 mod tasks;
 mod usage;
 
@@ -42,6 +47,15 @@ fn main() {
     if wanted("daemon") {
         daemon::measure();
     }
+    if wanted("kernel") {
+        kernel::measure();
+    }
+    if wanted("dotnet-heap") {
+        dotnet_heap::measure();
+    }
+    if wanted("many") {
+        many::measure();
+    }
     if wanted("polls") {
         polls::measure();
     }
@@ -65,5 +79,9 @@ fn main() {
     }
     if wanted("dotnet-waits") {
         dotnet_waits::measure();
+    }
+    // Last, because children inherit the peak memory of this process.
+    if wanted("tables") {
+        tables::measure();
     }
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 const TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
+const RING_BUFFER: u64 = 27;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     /// User and system time, its children's included.
@@ -72,7 +74,7 @@ fn until_its_end(pid: u32, flags: i32, mut maps: u64, command: &Command) -> Usag
     }
 }
 
-/// The mapped part of a map is thus counted twice, which errs against awaitscope.
+/// Of the BPF maps that `pid` holds, as far as they are not part of its resident size.
 fn map_bytes(pid: u32) -> u64 {
     let descriptors = std::fs::read_dir(format!("/proc/{pid}/fdinfo"))
         .into_iter()
@@ -82,7 +84,9 @@ fn map_bytes(pid: u32) -> u64 {
             info.lines()
                 .find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
         };
-        Some((field("map_id:")?, field("memlock:")?))
+        // A ring buffer is mapped, and so are the arrays of the pool, which have no descriptor.
+        let is_mapped = field("map_type:")? == RING_BUFFER;
+        (!is_mapped).then_some((field("map_id:")?, field("memlock:")?))
     };
     let infos = descriptors.filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok());
     let by_id: std::collections::HashMap<_, _> = infos.filter_map(map).collect();

@@ -8,12 +8,18 @@ use crate::{build, harness, setup};
 
 pub fn measure(part: Option<&str>) -> Result<()> {
     setup::packages(&[setup::C_COMPILER, setup::PERF])?;
-    if matches!(part, None | Some("daemon" | "dotnet" | "dotnet-waits")) {
+    if matches!(part, None | Some("daemon" | "dotnet" | "dotnet-heap" | "dotnet-waits")) {
         setup::environments(&setup::DOTNET)?;
     }
     if matches!(part, None | Some("page")) {
         setup::packages(&[&setup::BROWSER[..], &setup::NODE].concat())?;
         setup::node_modules()?;
+    }
+    if matches!(part, None | Some("kernel")) {
+        install_kernel_peers()?;
+    }
+    if matches!(part, None | Some("tables")) {
+        setup::packages(&[("/usr/bin/python3 --version", "python3")])?;
     }
     build::release()?;
     if matches!(part, None | Some("symbols")) {
@@ -41,4 +47,22 @@ pub fn measure(part: Option<&str>) -> Result<()> {
         .args(harness::variables("release")?)
         .arg(target()?.join("debug/awaitscope-bench"))
         .args(part))
+}
+
+fn install_kernel_peers() -> Result<()> {
+    setup::packages(&[("bpftrace --version", "bpftrace")])?;
+    let folder = setup::tools()?.join("lightswitch");
+    if folder.join("bin/lightswitch").exists() {
+        return Ok(());
+    }
+    setup::packages(&[&setup::BPF_COMPILER[..], &setup::TEST_BUILDERS].concat())?;
+    announce(&format!("Building lightswitch into {}", folder.display()));
+    // Only its BPF programs are timed, and clang optimizes those in any profile.
+    let mut install = line(
+        r#"cargo install lightswitch@0.7.0 --locked --no-default-features --debug
+           --config profile.dev.package."*".opt-level=0 --config profile.dev.debug=false --root"#,
+    );
+    // It calls `clang` by that name.
+    let path = format!("{}:/usr/lib/llvm-19/bin", std::env::var("PATH")?);
+    run(install.arg(folder).env("PATH", path))
 }

@@ -43,7 +43,7 @@ enum Chore {
     /// Measure awaitscope beside perf, and what it costs a .NET service
     Bench {
         /// Only this part
-        #[arg(value_parser = ["native", "symbols", "hour", "daemon", "polls", "records", "tasks", "report", "switches", "page", "dotnet", "dotnet-waits"])]
+        #[arg(value_parser = ["native", "kernel", "tables", "many", "symbols", "hour", "daemon", "polls", "records", "tasks", "report", "switches", "page", "dotnet", "dotnet-heap", "dotnet-waits"])]
         part: Option<String>,
     },
     /// Build the agent and the programs that the end-to-end tests run
