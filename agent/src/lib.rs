@@ -1,6 +1,7 @@
 //! The `awaitscope` command. It is a library only so that the perf plugin can share its code, and
 //! has no stable interface.
 
+mod cache;
 mod capture;
 mod cli;
 mod console;

@@ -1,7 +1,7 @@
 //! The benchmark. `docs/performance.md` gives its method and its current figures.
 
-mod daemon;
 mod bpf_time;
+mod daemon;
 mod dotnet;
 mod dotnet_heap;
 mod dotnet_waits;

@@ -99,7 +99,9 @@ fn awaitscope(pid: &str, outputs: &[&str], folder: &Path) -> Run {
     let mut record = Command::new(agent());
     record.args(["record", "-p", pid, "-F", HERTZ, "--stats", "a.json"]);
     record.args(outputs.iter().flat_map(|output| ["-o", output]));
-    record.env("XDG_CACHE_HOME", folder).current_dir(folder);
+    record
+        .env("AWAITSCOPE_CACHE_DIR", folder)
+        .current_dir(folder);
     let mut usage = usage::interrupted_after(SECONDS, &mut record);
     let stats: serde_json::Value =
         serde_json::from_reader(File::open(folder.join("a.json")).unwrap()).unwrap();

@@ -80,7 +80,6 @@ impl Record {
         command
             .args(self.arguments)
             .env_remove("DEBUGINFOD_URLS")
-            .env("AWAITSCOPE_CACHE_DIR", "")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped());

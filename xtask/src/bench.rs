@@ -8,7 +8,10 @@ use crate::{build, harness, setup};
 
 pub fn measure(part: Option<&str>) -> Result<()> {
     setup::packages(&[setup::C_COMPILER, setup::PERF])?;
-    if matches!(part, None | Some("daemon" | "dotnet" | "dotnet-heap" | "dotnet-waits")) {
+    if matches!(
+        part,
+        None | Some("daemon" | "dotnet" | "dotnet-heap" | "dotnet-waits")
+    ) {
         setup::environments(&setup::DOTNET)?;
     }
     if matches!(part, None | Some("page")) {

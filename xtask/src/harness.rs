@@ -23,17 +23,17 @@ pub fn variables(profile: &str) -> Result<Vec<String>> {
             target()?.join(profile).join("awaitscope"),
         ),
         ("AWAITSCOPE_PROGRAMS", target()?.join("service")),
+        ("AWAITSCOPE_CACHE_DIR", target()?.join("cache")),
         ("AWAITSCOPE_TOOLS", setup::tools()?),
     ];
     let built = built.map(|(name, path)| format!("{name}={}", path.display()));
     let kept = KEPT.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
     // Some distributions set it for every user, and neither the agent nor perf may ask a server.
     let offline = "DEBUGINFOD_URLS=".to_owned();
-    let uncached = "AWAITSCOPE_CACHE_DIR=".to_owned();
     Ok(kept
         .into_iter()
         .flatten()
         .chain(built)
-        .chain([offline, uncached])
+        .chain([offline])
         .collect())
 }
