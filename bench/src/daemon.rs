@@ -10,7 +10,8 @@ use crate::runs::Runs;
 use crate::{dotnet, usage};
 
 const TARGETS: usize = 10;
-const WARM_UP: Duration = Duration::from_secs(5);
+/// Most addresses are new at first, and naming them is most of the work.
+const FIRST_MINUTE: Duration = Duration::from_secs(60);
 /// Together they are as long as a capture of the history.
 const WINDOWS: u32 = 4;
 /// Each ends with a scrape of the metrics.
@@ -29,9 +30,9 @@ pub fn measure() {
         "Ten services at full load, at 19 Hz; median and range of {WINDOWS} windows of {WINDOW:?}, and of {TRIES} tries\n"
     );
     println!(
-        "| services | CPU time, % of a core | peak memory, MB | share of perf's CPU time, memory | sample to answer, s | new process to answer, s | SIGTERM to exit, s |"
+        "| services | CPU time, % of a core | in the first minute, with the start | peak memory, MB | share of perf's CPU time, memory | sample to answer, s | new process to answer, s | SIGTERM to exit, s |"
     );
-    println!("|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|");
     measure_mix("10 tokio", 0);
     measure_mix("8 tokio, 2 Kestrel", 2);
     println!();
@@ -57,10 +58,11 @@ fn measure_mix(name: &str, kestrels: usize) {
     let setup =
         DaemonSetup::new("[targets]\nexecutables = ['shop', 'scenes']").args(["--pid", &pids]);
     let mut daemon = setup.start_quietly();
-    std::thread::sleep(WARM_UP);
+    std::thread::sleep(FIRST_MINUTE);
     assert_eq!(daemon.metric("awaitscope_targets"), TARGETS as f64);
     let mut percent = Runs::default();
     let mut last = (Instant::now(), cpu_seconds(&daemon));
+    let first_minute = 100.0 * last.1 / FIRST_MINUTE.as_secs_f64();
     for _ in 0..WINDOWS {
         std::thread::sleep(WINDOW);
         let (time, seconds) = std::mem::replace(&mut last, (Instant::now(), cpu_seconds(&daemon)));
@@ -97,7 +99,7 @@ fn measure_mix(name: &str, kestrels: usize) {
 
     let perf = perf(&pids);
     println!(
-        "| {name} | {} | {megabytes:.0} | {:.2}, {:.2} | {} | {} | {stop:.2} |",
+        "| {name} | {} | {first_minute:.2} | {megabytes:.0} | {:.2}, {:.2} | {} | {} | {stop:.2} |",
         percent.show(2),
         percent.median() / (100.0 * perf.cpu_seconds / WINDOW.as_secs_f64()),
         megabytes / perf.megabytes,

@@ -69,6 +69,10 @@ impl AppRing {
         self.lease.is_some()
     }
 
+    pub fn has_records(&self) -> bool {
+        self.lanes.is_some()
+    }
+
     pub fn inode(&self) -> u64 {
         self.file.inode
     }

@@ -7,8 +7,8 @@ use awaitscope_proc::Proc;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::Capture;
 use super::process::Process;
+use super::{Capture, SHORTEST_PAUSE};
 use crate::cli::Stacks;
 use crate::profile::Labels;
 use crate::{console, target};
@@ -112,6 +112,8 @@ impl Capture {
                 && process.ring.look(process.pid, &mut self.rings)
             {
                 process.publish(&mut self.shared);
+                // Its lanes may fill fast.
+                self.pause = SHORTEST_PAUSE;
             }
         }
     }

@@ -34,6 +34,7 @@ use awaitscope_ebpf::{Event, Pid, Sampler, Watch, now};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::absences::Absences;
+use self::app_ring::AppRing;
 pub use self::app_ring::{losses, trampolines};
 use self::blocked::Lookout;
 pub use self::everyone::{AsyncCode, Refusal};
@@ -55,6 +56,9 @@ use crate::target;
 /// The pause between ticks follows how fast the lanes fill.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Where no lane is read, at a low rate: a tick costs more than a few samples do. An app waits 3 s for one.
+const LONGEST_REST: Duration = Duration::from_millis(500);
+const PERIODS_IN_A_REST: u32 = 10;
 const TIME_BETWEEN_SWEEPS: Duration = Duration::from_secs(1);
 
 /// What all processes work with.
@@ -86,6 +90,8 @@ pub struct Capture {
     /// Notices from before this time may be missing.
     end_of_gap: u64,
     pause: Duration,
+    /// The longest pause while no lane is read.
+    rest: Duration,
     last_sweep: Instant,
     stats: Stats,
 }
@@ -115,6 +121,7 @@ impl Capture {
             launcher: None,
             end_of_gap: 0,
             pause: SHORTEST_PAUSE,
+            rest: LONGEST_PAUSE,
             last_sweep: Instant::now(),
             stats: Stats::new(mode),
         })
@@ -122,6 +129,13 @@ impl Capture {
 
     pub fn name_threads(&mut self) {
         self.thread_names = Some(ThreadNames::default());
+    }
+
+    /// Lets ticks be rarer, if samples come only once in `period`.
+    pub fn rest_between_samples(&mut self, period: Duration) {
+        if !self.rings.mode.has_waits() {
+            self.rest = (period * PERIODS_IN_A_REST).clamp(LONGEST_PAUSE, LONGEST_REST);
+        }
     }
 
     /// Gets ready for all `targets`, then starts to sample them at once. Each has its exit handle.
@@ -264,11 +278,12 @@ impl Capture {
     }
 
     fn tend_processes(&mut self) {
-        let mut fullest: f64 = 0.0;
+        let (mut fullest, mut has_records) = (0.0_f64, self.dotnet.has_records());
         for process in self.processes.values_mut() {
             if let Some(ring) = process.ring.found() {
                 fullest = fullest.max(ring.after_samples());
                 process.changed |= ring.renew();
+                has_records |= ring.rings().any(AppRing::has_records);
             }
             if process.changed && process.was_sampled() {
                 process.publish(&mut self.shared);
@@ -277,7 +292,12 @@ impl Capture {
         if fullest > 0.25 {
             self.pause = (self.pause / 4).max(SHORTEST_PAUSE);
         } else if fullest < 0.1 {
-            self.pause = (self.pause * 3 / 2).min(LONGEST_PAUSE);
+            let longest = if has_records {
+                LONGEST_PAUSE
+            } else {
+                self.rest
+            };
+            self.pause = (self.pause * 3 / 2).min(longest);
         }
     }
 }

@@ -150,6 +150,7 @@ impl Pipeline {
         let runtimes = Runtimes::new(maps, mode, stacks, sessions.sessions());
         let mut capture = Capture::new(sampler, mode, stacks, runtimes)?;
         capture.name_threads();
+        capture.rest_between_samples(scale.period);
         let outlet = Outlet {
             state: Arc::clone(state),
             naming,

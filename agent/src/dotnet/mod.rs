@@ -101,6 +101,11 @@ impl Runtimes {
         self.running.contains_key(&pid)
     }
 
+    /// Whether any sends the async profiler's records.
+    pub fn has_records(&self) -> bool {
+        self.running.values().any(|it| it.session.has_records())
+    }
+
     /// `pid` has ended, or runs another program.
     pub fn remove(&mut self, pid: Pid) {
         self.retries.remove(&pid);

@@ -9,7 +9,8 @@ mod cgroup;
 mod containers;
 mod selection;
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
@@ -30,8 +31,10 @@ use crate::{console, target};
 pub const TIME_BETWEEN_SEARCHES: Duration = Duration::from_millis(500);
 /// In case that a notice was missed without a word.
 const TIME_BETWEEN_LISTINGS: Duration = Duration::from_secs(30);
-const SHORTEST_TIME_BETWEEN_READINGS: Duration = Duration::from_millis(900);
-const READ_AGAIN_IN_A_SEARCH: usize = 16;
+/// It doubles: whatever starts a process moves it at once, and later moves are rare.
+const SHORTEST_TIME_BETWEEN_READINGS: Duration = Duration::from_millis(400);
+const LONGEST_TIME_BETWEEN_READINGS: Duration = Duration::from_secs(20);
+const READ_AGAIN_IN_A_SEARCH: usize = 32;
 /// Rings and samples must be taken meanwhile. The rest follows at once.
 const LONGEST_SEARCH: Duration = Duration::from_millis(20);
 
@@ -62,8 +65,8 @@ pub struct Finder {
     pinned: FxHashMap<u32, u64>,
     known: FxHashMap<Pid, Known>,
     due: FxHashSet<Pid>,
-    /// Each of `known` once, with the time of its last reading, the earliest first.
-    round: VecDeque<(Pid, Instant)>,
+    /// Each of `known` once, by the time of its next reading, with the pause before that.
+    round: BinaryHeap<Reverse<(Instant, Duration, u32)>>,
     containers: Containers,
     listed: Option<Instant>,
     has_warned: FxHashSet<Refusal>,
@@ -159,17 +162,19 @@ impl Finder {
     }
 
     fn read_some_again(&mut self, capture: &mut Capture) {
-        let is_due = |(_, read): &(Pid, Instant)| read.elapsed() > SHORTEST_TIME_BETWEEN_READINGS;
+        let now = Instant::now();
         for _ in 0..READ_AGAIN_IN_A_SEARCH {
-            if !self.round.front().is_some_and(is_due) {
+            let Some(&Reverse((_, pause, pid))) = self.round.peek().filter(|it| it.0.0 <= now)
+            else {
                 break;
-            }
-            let (pid, _) = self.round.pop_front().expect("it has a front");
+            };
+            self.round.pop();
+            let pid = Pid(pid);
             let Some((cgroup, names)) = self.place(pid) else {
                 self.known.remove(&pid);
                 continue;
             };
-            self.round.push_back((pid, Instant::now()));
+            self.read_again(pid, (pause * 2).min(LONGEST_TIME_BETWEEN_READINGS));
             let Known { facts, refusal } = &self.known[&pid];
             if (&cgroup, &names) != (&facts.cgroup, &facts.names)
                 || *refusal == Some(Refusal::TooMany)
@@ -177,6 +182,11 @@ impl Finder {
                 self.examine(pid, capture);
             }
         }
+    }
+
+    fn read_again(&mut self, pid: Pid, pause: Duration) {
+        self.round
+            .push(Reverse((Instant::now() + pause, pause, pid.0)));
     }
 
     fn place(&mut self, pid: Pid) -> Option<(Cgroup, containers::Names)> {
@@ -225,7 +235,7 @@ impl Finder {
             ));
         }
         if self.known.insert(pid, Known { facts, refusal }).is_none() {
-            self.round.push_back((pid, Instant::now()));
+            self.read_again(pid, SHORTEST_TIME_BETWEEN_READINGS);
         }
     }
 }
