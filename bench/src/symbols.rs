@@ -18,10 +18,12 @@ const LIBRARIES: [(&str, Option<&str>); 5] = [
         "the same, in the agent's bounds",
         Some("awaitscope-bounded"),
     ),
-    ("llvm-symbolizer", None),
     ("blazesym", Some("blazesym")),
     ("addr2line", Some("addr2line")),
+    ("llvm-symbolizer", None),
 ];
+/// The others would take a minute more.
+const ON_THE_LARGEST: usize = 3;
 
 #[derive(Default)]
 struct Row {
@@ -38,19 +40,19 @@ pub fn measure() {
         "{ADDRESSES} addresses; CPU time, as median and range of {ROUNDS} interleaved runs\n\n\
          | file | symbolizer | cold, ms | warm, ms | peak memory, MB | frames |\n|---|---|---|---|---|---|"
     );
-    for (name, file) in [
-        ("the example service", program("shop")),
-        ("copies of std", tenth),
-        ("copies of std", whole),
+    for (name, file, count) in [
+        ("the example service", program("shop"), LIBRARIES.len()),
+        ("copies of std", tenth, LIBRARIES.len()),
+        ("copies of std", whole, ON_THE_LARGEST),
     ] {
         let (addresses, mut rows) = (addresses(&file), LIBRARIES.map(|_| Row::default()));
         for _ in 0..ROUNDS {
-            for ((_, library), row) in LIBRARIES.iter().zip(&mut rows) {
+            for ((_, library), row) in LIBRARIES[..count].iter().zip(&mut rows) {
                 row.add(command(*library, &file), &addresses, folder.path());
             }
         }
         let mut name = format!("{name}, {} MB", file.metadata().unwrap().len() / 1_000_000);
-        for ((library, _), row) in LIBRARIES.iter().zip(rows) {
+        for ((library, _), row) in LIBRARIES[..count].iter().zip(rows) {
             println!(
                 "| {} | {library} | {} | {} | {:.0} | {} |",
                 std::mem::take(&mut name),

@@ -6,6 +6,7 @@ use crate::{Context, LogicalStack, Loss, Step, ThreadState};
 
 /// Spawn chains stop growing towards the root at this many steps.
 const MAX_STEPS: usize = 4096;
+const USUAL_SPAWNER_STEPS: usize = 32;
 
 /// A sampled native stack.
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +103,8 @@ pub(crate) fn under_callers(
     chains: ChainTable<'_>,
 ) -> Result<LogicalStack, Loss> {
     // Leaf first, until the end.
-    let mut steps: Vec<_> = calls.iter().copied().map(Step::Call).collect();
+    let mut steps = Vec::with_capacity(calls.len() + running.frames.len() + USUAL_SPAWNER_STEPS);
+    steps.extend(calls.iter().copied().map(Step::Call));
     if let Some((&resumed, waiting)) = running.frames.split_first() {
         steps.push(Step::Resumed(resumed));
         steps.extend(waiting.iter().copied().map(Step::Waiting));

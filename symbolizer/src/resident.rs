@@ -14,7 +14,7 @@ use memmap2::{Mmap, UncheckedAdvice};
 pub(crate) const ONE_READ: usize = 64 << 10;
 /// The kernel is asked how much is resident whenever this much more may be.
 const BETWEEN_CHECKS: usize = 1 << 20;
-const MOST_GROWTH: usize = 5 << 20;
+const MOST_GROWTH: usize = 8 << 20;
 
 static READ: AtomicUsize = AtomicUsize::new(0);
 static FILES: Mutex<Files> = Mutex::new(Files {

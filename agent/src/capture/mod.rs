@@ -83,6 +83,8 @@ pub struct Capture {
     lookout: Lookout,
     /// Set if samples are told apart by thread.
     thread_names: Option<ThreadNames>,
+    /// A sample that was joined also carries its thread's own stack.
+    keeps_physical: bool,
     /// For the naming thread, once some absences have ended.
     postponed: Vec<Message>,
     /// The children of this process are recorded.
@@ -117,6 +119,7 @@ impl Capture {
             absences: Absences::default(),
             lookout: Lookout::default(),
             thread_names: None,
+            keeps_physical: true,
             postponed: Vec::new(),
             launcher: None,
             end_of_gap: 0,
@@ -136,6 +139,10 @@ impl Capture {
         if !self.rings.mode.has_waits() {
             self.rest = (period * PERIODS_IN_A_REST).clamp(LONGEST_PAUSE, LONGEST_REST);
         }
+    }
+
+    pub fn omit_physical_stacks(&mut self) {
+        self.keeps_physical = false;
     }
 
     /// Gets ready for all `targets`, then starts to sample them at once. Each has its exit handle.

@@ -57,7 +57,7 @@ impl Capture {
             None => physical.unjoined(Context::None),
         };
         let is_joined = matches!(stack.context, Context::Joined { .. });
-        let physical = is_joined.then(|| physical.unjoined(Context::None));
+        let physical = (is_joined && self.keeps_physical).then(|| physical.unjoined(Context::None));
         let stacks = std::iter::once(&stack).chain(&physical);
         let jit = (process.jit).sampled(may_read.then_some(pid), stacks);
         let label = process.label();

@@ -74,6 +74,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let mut capture = Capture::new(sampler, mode, results.view.stacks, runtimes)?;
     if outputs.detail() > Detail::Totals {
         capture.name_threads();
+    } else {
+        capture.omit_physical_stacks();
     }
 
     let handles = exits.iter().map(|(exit, _)| exit.as_fd());
