@@ -118,7 +118,8 @@ fn awaitscope(pid: &str, outputs: &[&str], folder: &Path) -> Run {
 
 fn perf_record(pid: &str, folder: &Path) -> Usage {
     let mut perf = Command::new("perf");
-    perf.args(["record", "--no-buildid-cache", "-e", "cpu-clock"]);
+    // Without a name, perf takes a pipe for its file.
+    perf.args(["record", "-o", "perf.data", "-N", "-e", "cpu-clock"]);
     perf.args(["--call-graph", "dwarf", "-F", HERTZ, "-p", pid]);
     usage::interrupted_after(SECONDS, perf.current_dir(folder))
 }
@@ -126,7 +127,7 @@ fn perf_record(pid: &str, folder: &Path) -> Usage {
 fn perf_script(recorded: Usage, inlining: &str, folder: &Path) -> Run {
     let text = folder.join("perf.txt");
     let mut perf = Command::new("perf");
-    perf.args(["script", inlining])
+    perf.args(["script", "-i", "perf.data", inlining])
         .current_dir(folder)
         .stdout(File::create(&text).unwrap());
     let usage = recorded.then(usage::of_plain(&mut perf));

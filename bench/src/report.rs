@@ -35,6 +35,7 @@ pub fn measure() {
         let mut perf = Command::new("perf");
         perf.args([
             "report",
+            "--input=perf.data",
             "--stdio",
             "--no-inline",
             "--no-children",
@@ -82,7 +83,7 @@ fn record(folder: &Path) -> u64 {
     let mut perf = Command::new("perf");
     perf.args(["record", "-q", "-N", "-g", "-e", "cpu-clock", "-F", &hertz]);
     let mut perf = perf
-        .args(["-p", &pid.to_string()])
+        .args(["-o", "perf.data", "-p", &pid.to_string()])
         .current_dir(folder)
         .spawn()
         .unwrap();
