@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use awaitscope_tests::{Stack, agent, output, workspace};
+use awaitscope_tests::{Shop, Stack, agent, output, program, workspace};
 use tempfile::TempDir;
 
 /// A folder outside the checkout, in which scripts know `$DEB` and `$ARCHIVE`.
@@ -50,16 +50,16 @@ impl Scratch {
     }
 
     /// Records with `command`, which may follow variables, and returns the samples that have `frame`.
-    fn samples(&self, command: &str, program: &str, frame: &str) -> u64 {
-        self.run(&format!("{command} record -F 997 -o a.folded -- {program}"));
+    fn samples(&self, command: &str, target: &str, frame: &str) -> u64 {
+        self.run(&format!("{command} record -F 997 -o a.folded -- {target}"));
         let stacks = Stack::parse_all(&fs::read_to_string(self.path("a.folded")).unwrap());
         let having = stacks.iter().filter(|stack| stack.has(frame));
         having.map(|stack| stack.count).sum()
     }
 
     fn assert_records(&self, command: &str) {
-        let program = "sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done'";
-        assert!(self.samples(command, program, "__libc_start_main") >= 20);
+        let target = "sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done'";
+        assert!(self.samples(command, target, "__libc_start_main") >= 20);
     }
 }
 
@@ -109,9 +109,6 @@ fn the_package_has_a_manual_completions_licences_and_a_valid_configuration() {
     ] {
         assert!(licences.contains(text), "{text}");
     }
-    let plugin = "nm --dynamic root/usr/lib/perf-core/dlfilters/libawaitscope_perf.so";
-    assert!(scratch.run(plugin).contains("T filter_event"));
-    scratch.run("test -x root/usr/lib/perf-core/scripts/awaitscope/bin/awaitscope-record");
 
     // As it is, and with every setting that it has in a comment.
     let settings = "root/etc/awaitscope/daemon.toml";
@@ -124,6 +121,29 @@ fn the_package_has_a_manual_completions_licences_and_a_valid_configuration() {
          grep -q '^token_file' all.toml
          root/usr/bin/awaitscope daemon --config all.toml --check"
     ));
+}
+
+#[test]
+fn perf_finds_the_packages_scripts_and_its_plugin() {
+    let scratch = Scratch::after("dpkg-deb --extract $DEB root");
+    let shop = Shop::start(&program("examples/shop"));
+    let perf = |words: &str| {
+        let variables = "PATH=$PWD/root/usr/bin:$PATH PERF_EXEC_PATH=$PWD/root/usr/lib/perf-core";
+        scratch.run(&format!("{variables} perf script {words}"))
+    };
+    let pid = shop.service.id();
+    perf(&format!(
+        "record awaitscope -N -F 997 --call-graph fp -p {pid} -- sleep 0.5"
+    ));
+    drop(shop);
+    let route = ["shop::checkout", "shop::hash_cart"];
+    for words in [
+        "report awaitscope",
+        "--dlfilter libawaitscope_perf.so --dlarg perf.data.awaitscope",
+    ] {
+        let is_logical = |sample: &str| route.iter().all(|frame| sample.contains(frame));
+        assert!(perf(words).split("\n\n").any(is_logical), "{words}");
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ pub fn all(release: &Path, architectures: &[&'static Architecture]) -> Result<()
         ("lintian --version", "lintian"),
         ("man --version", "man-db"),
         ("openssl version", "openssl"),
+        setup::PERF,
     ];
     setup::packages(&[&tools[..], &setup::TEST_BUILDERS].concat())?;
     let scratch = Scratch(output(&mut line("mktemp --directory"))?.trim().into());
@@ -66,7 +67,8 @@ fn records(folder: &Path) -> Result<()> {
 }
 
 fn run_suite(release: &Path) -> Result<()> {
-    let mut suites = Cargo::default().suites(&["package"])?.into_iter();
+    let cargo = Cargo::default();
+    let mut suites = (cargo.with_programs(|| cargo.suites(&["package"]))?).into_iter();
     let suite = suites.find(|suite| suite.name == "package");
     let mut command = as_root();
     command.args(harness::variables("tested")?);
