@@ -16,6 +16,7 @@ use super::lanes::Lanes;
 use super::ring_file::RingFile;
 use super::waits::Timed;
 use crate::cli::Mode;
+use crate::console;
 use crate::stats::{RingLosses, WaitTimes};
 
 /// Each lease makes every thread of the app write a sync point.
@@ -24,7 +25,7 @@ const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
 pub struct AppRing {
     file: RingFile,
     trampolines: TrampolineTable,
-    /// A second agent gets none.
+    /// None while another agent reads the lanes.
     lease: Option<Control>,
     /// While the lease asks for records.
     lanes: Option<Lanes>,
@@ -45,7 +46,11 @@ impl AppRing {
             lanes: None,
             last_try: Instant::now(),
         };
-        attached.try_lease();
+        if !attached.try_lease() && mode.has_waits() {
+            console::warn(format_args!(
+                "another awaitscope reads the ring of process {pid}, and until that ends its tasks' waits are missing; stop the other"
+            ));
+        }
         Ok(attached)
     }
 
@@ -64,8 +69,16 @@ impl AppRing {
                 None => Keywords::DISPATCH,
             };
             self.lanes = (records != Keywords::NONE).then(|| Lanes::at_heads(ring));
-            ring.lease(records | Keywords::SPAWN_STACKS)
+            let present = Control(ring.header().control.load(Relaxed));
+            match records | Keywords::SPAWN_STACKS {
+                wanted if self.lanes.is_none() && present.keywords() == wanted => present,
+                wanted => ring.lease(wanted),
+            }
         });
+        if self.lanes.is_none() {
+            // A daemon must not keep a recording that needs the lanes from them.
+            self.file.unlock();
+        }
         self.lease.is_some()
     }
 
@@ -171,6 +184,8 @@ impl Drop for AppRing {
     fn drop(&mut self) {
         if let Some(control) = self.lease {
             self.file.ring().end_lease(control);
+        }
+        if self.lanes.is_some() {
             self.file.free_lanes();
         }
     }

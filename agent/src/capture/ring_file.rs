@@ -90,6 +90,11 @@ impl RingFile {
         flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_ok()
     }
 
+    pub fn unlock(&self) {
+        // If it fails, the next agent is told that the ring is taken.
+        let _ = flock(&self.file, FlockOperation::Unlock);
+    }
+
     /// Gives the app back the memory that records have taken.
     pub fn free_lanes(&self) {
         let lanes = self.geometry.lanes_range();

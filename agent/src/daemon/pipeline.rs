@@ -24,6 +24,8 @@ use crate::spent::{Scale, Spent};
 use crate::stats::Stats;
 
 const DEFAULT_FREQUENCY: u32 = 19;
+/// At a stop or a reload, which one frozen container must not hold up.
+const PATIENCE_WITH_RUNTIMES: Duration = Duration::from_millis(1200);
 /// Some 50 MB. They pile up while a debug file is fetched.
 const MOST_UNNAMED_SAMPLES: u64 = 50_000;
 
@@ -147,7 +149,8 @@ impl Pipeline {
             Stacks::Logical => Records::Socket,
         };
         let sessions = SessionThread::start(mode, records)?;
-        let runtimes = Runtimes::new(maps, mode, stacks, sessions.sessions());
+        let mut runtimes = Runtimes::new(maps, mode, stacks, sessions.sessions());
+        runtimes.patience_at_end = PATIENCE_WITH_RUNTIMES;
         let mut capture = Capture::new(sampler, mode, stacks, runtimes)?;
         capture.name_threads();
         capture.rest_between_samples(scale.period);

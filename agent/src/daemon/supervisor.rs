@@ -41,7 +41,7 @@ impl Supervisor {
             std::thread::Builder::new().name("deadline".into()).spawn(move || {
                 let _ = std::io::Read::read_exact(&mut ear, &mut [0]);
                 std::thread::sleep(TIME_TO_STOP);
-                console::warn("the last samples were not written in time, and are lost: a debug file, a runtime or the disk is slow");
+                console::warn("the last samples were not written in time, and are lost: a debug file or the disk is slow");
                 low_level::exit(1);
             })
         };

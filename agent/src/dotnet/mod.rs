@@ -62,6 +62,8 @@ pub struct Runtimes {
     retired: Vec<Runtime>,
     /// For each that has broken: when it was last given up, and the pause that follows.
     retries: FxHashMap<Pid, (Instant, Duration)>,
+    /// How long [`finish`](Self::finish) waits for last events, beyond the sessions' own limits.
+    pub patience_at_end: Duration,
     output: Output,
 }
 
@@ -75,6 +77,7 @@ impl Runtimes {
             running: FxHashMap::default(),
             retired: Vec::new(),
             retries: FxHashMap::default(),
+            patience_at_end: Duration::MAX,
             output: Output::default(),
         }
     }
@@ -175,17 +178,17 @@ impl Runtimes {
             .values_mut()
             .for_each(|runtime| runtime.end(end));
         self.running.values_mut().for_each(Runtime::stop);
-        // The sessions bound this wait.
-        while !self.retired.is_empty()
-            || !self
-                .running
-                .values()
-                .all(|runtime| runtime.session.has_ended())
+        let began = Instant::now();
+        let is_open = |runtime: &Runtime| !runtime.session.has_ended();
+        while (!self.retired.is_empty() || self.running.values().any(is_open))
+            && began.elapsed() < self.patience_at_end
         {
             std::thread::sleep(POLL);
             self.advance();
         }
-        for (_, runtime) in self.running.drain() {
+        let running = self.running.drain().map(|(_, runtime)| runtime);
+        for mut runtime in running.chain(self.retired.drain(..)) {
+            runtime.session.give_up();
             runtime.finish(&mut self.maps, &mut self.output);
         }
         std::mem::take(&mut self.output)

@@ -1,10 +1,13 @@
 //! .NET, and waiting time.
 
 use awaitscope_dotnet_sdk::{Running, Sdk};
+use awaitscope_tests::Record;
 
 use super::*;
 
 const CHAIN: [&str; 4] = ["Tasks.Outer", "Tasks.Middle", "Tasks.Inner", "Leaves.Tasks"];
+/// Its queries sleep for 600 ms.
+const ROUTE: [&str; 2] = ["scenes::waits::route", "scenes::waits::query"];
 
 fn scenes() -> Command {
     let sdk = Sdk::newest();
@@ -71,12 +74,17 @@ fn a_runtime_that_has_failed_to_answer_is_asked_again() {
     std::fs::rename(&socket, &hidden).unwrap();
 
     let setup = DaemonSetup::of(app.id());
-    let daemon = setup.start();
+    let mut daemon = setup.start();
     daemon.wait_for("warning: ", 1);
     assert!(daemon.metric("awaitscope_dotnet_sessions_failed_total") >= 1.0);
     assert_eq!(daemon.count("", &CHAIN), 0);
     std::fs::rename(&hidden, &socket).unwrap();
     daemon.wait_for_samples("", &CHAIN, 10);
+
+    // One that is frozen does not hold up the stop.
+    output(Command::new("sh").args(["-c", &format!("kill -STOP {}", app.id())]));
+    assert!(daemon.stop().success());
+    assert!(daemon.said().contains("has not sent its last events"));
 }
 
 #[test]
@@ -89,10 +97,36 @@ fn wall_mode_serves_waits_and_cpu_time_apart() {
     });
     app.nudge();
     app.read_line();
-    let route = ["scenes::waits::route", "scenes::waits::query"];
-    // Its queries sleep for 600 ms.
-    daemon.wait_for_samples("mode=wait", &route, 590_000);
+    daemon.wait_for_samples("mode=wait", &ROUTE, 590_000);
     assert_eq!(daemon.api("profile")["unit"], "microseconds");
-    assert!(daemon.count("mode=cpu", &route) < 50);
+    assert!(daemon.count("mode=cpu", &ROUTE) < 50);
     assert!(daemon.metric("awaitscope_waiting_seconds_total") > 0.59);
+
+    let second = Record::new().pid(app.id()).args(["--mode", "wait"]).start();
+    assert!(
+        second
+            .interrupt()
+            .stderr
+            .contains("another awaitscope reads the ring")
+    );
+}
+
+#[test]
+fn a_recording_of_waits_borrows_the_ring_from_a_daemon() {
+    let (mut waiter, spawner) = (Target::scene(&["waits"]), Target::scene(&["generations"]));
+    let setup = DaemonSetup::of(waiter.id()).args(["--pid", &spawner.id().to_string()]);
+    let daemon = setup.start();
+    let has_callers = || daemon.wait_for_samples(&format!("from={}", now()), &FAMILY, 20);
+    has_callers();
+    assert_eq!(daemon.target(waiter.id()).unwrap()["runtime"], "sdk");
+
+    let record = Record::new().pid(waiter.id()).pid(spawner.id());
+    let recorder = record.args(["--mode", "wait"]).start();
+    waiter.nudge();
+    waiter.read_line();
+    has_callers();
+    let recording = recorder.interrupt();
+    assert!(recording.count(|it| it.has_in_order(&ROUTE)) > 590_000);
+    assert_eq!(recording.stats["waits_lost_by"]["no_lease"], Value::Null);
+    has_callers();
 }

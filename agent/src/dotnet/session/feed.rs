@@ -141,6 +141,13 @@ impl Session {
         self.ended
     }
 
+    /// Counts it as failed, unless it has ended.
+    pub fn give_up(&mut self) {
+        if !self.ended {
+            self.fail("it has not sent its last events in time");
+        }
+    }
+
     /// Whether it has ended for a failure, so that another might do better.
     pub fn has_broken(&self) -> bool {
         self.ended && self.failed
