@@ -33,7 +33,9 @@ export class Times {
       field.addEventListener("focus", pause);
       field.addEventListener("change", () => {
         const [from, to] = this.#fields.map(({ value }) => Date.parse(value));
-        if (from > 0 && to > 0) choose({ period: [from, to] });
+        const isPeriod = from > 0 && from < to;
+        this.#mark(isPeriod);
+        if (isPeriod) choose({ period: [from, to] });
       });
     }
     const toggle = () => (this.#isPaused ? choose({ period: null }) : pause());
@@ -61,10 +63,17 @@ export class Times {
     for (const radio of this.#spans) radio.checked = !period && Number(radio.value) === span;
     part("pause").textContent = period ? "Resume" : "Pause";
     byId("later", HTMLButtonElement).disabled = !period;
-    (period ?? shown)?.forEach((time, at) => {
-      const field = this.#fields[at];
-      // Setting it would cut short the number that is being typed.
-      if (field !== document.activeElement) field.value = localTime(time);
-    });
+    // A period that is being typed may be wrong until both of its ends are.
+    if (this.#fields.some((field) => field === document.activeElement)) return;
+    (period ?? shown)?.forEach((time, at) => (this.#fields[at].value = localTime(time)));
+    this.#mark(true);
+  }
+
+  /** @param {boolean} isPeriod */
+  #mark(isPeriod) {
+    for (const field of this.#fields) {
+      field.ariaInvalid = String(!isPeriod);
+      field.title = isPeriod ? "" : "The start must be before the end.";
+    }
   }
 }

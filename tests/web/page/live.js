@@ -119,6 +119,16 @@ const steps = {
     await page.fill("#search", "");
   },
 
+  async "a period can be typed, end last"(visitor) {
+    const { page } = visitor;
+    await page.fill("#from", "2100-01-01T12:00:01");
+    assert.equal(await page.getAttribute("#to", "aria-invalid"), "true");
+    await page.fill("#to", "2100-01-01T12:00:09");
+    await shows(visitor, "#empty", "No samples");
+    assert.equal(await visitor.text("#when"), "2100-01-01 12:00 · 8 s");
+    await page.goBack();
+  },
+
   async "downloads have what is shown"(visitor) {
     const { sum, stacks } = await assertAsInApi(visitor);
     assert.deepEqual(new Folded(await download(visitor, "Folded")).stacks, stacks);
