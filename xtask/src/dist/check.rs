@@ -83,10 +83,19 @@ fn try_install(scratch: &Path) -> Result<()> {
     let mut cargo = line("cargo install --locked awaitscope --git");
     cargo.arg(format!("file://{}", clone.display()));
     cargo.arg("--root").arg(&root);
-    run(cargo
-        .arg("--target-dir")
-        .arg(target()?)
-        .current_dir(scratch))?;
+    cargo.arg("--target-dir").arg(target()?);
+    forget_own_crates()?;
+    let installed = run(cargo.current_dir(scratch));
+    forget_own_crates().and(installed)?;
     fs::remove_dir_all(clone)?;
     records(&root.join("bin"))
+}
+
+/// In a shared target folder, cargo takes the checkout's crates for the clone's, and the reverse.
+fn forget_own_crates() -> Result<()> {
+    let tree = "cargo tree --locked --package awaitscope --edges normal --prefix none";
+    let tree = output(&mut line(tree))?;
+    let names = tree.lines().filter_map(|it| it.split(' ').next());
+    let own = names.filter(|name| name.starts_with("awaitscope"));
+    run(line("cargo clean --quiet --release").args(own.flat_map(|name| ["--package", name])))
 }
