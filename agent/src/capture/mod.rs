@@ -285,12 +285,12 @@ impl Capture {
     }
 
     fn tend_processes(&mut self) {
-        let (mut fullest, mut has_records) = (0.0_f64, self.dotnet.has_records());
+        let (mut fullest, mut is_busy) = (0.0_f64, self.dotnet.are_busy());
         for process in self.processes.values_mut() {
             if let Some(ring) = process.ring.found() {
                 fullest = fullest.max(ring.after_samples());
                 process.changed |= ring.renew();
-                has_records |= ring.rings().any(AppRing::has_records);
+                is_busy |= ring.rings().any(AppRing::has_records);
             }
             if process.changed && process.was_sampled() {
                 process.publish(&mut self.shared);
@@ -299,11 +299,7 @@ impl Capture {
         if fullest > 0.25 {
             self.pause = (self.pause / 4).max(SHORTEST_PAUSE);
         } else if fullest < 0.1 {
-            let longest = if has_records {
-                LONGEST_PAUSE
-            } else {
-                self.rest
-            };
+            let longest = if is_busy { LONGEST_PAUSE } else { self.rest };
             self.pause = (self.pause * 3 / 2).min(longest);
         }
     }

@@ -104,9 +104,9 @@ impl Runtimes {
         self.running.contains_key(&pid)
     }
 
-    /// Whether any sends the async profiler's records.
-    pub fn has_records(&self) -> bool {
-        self.running.values().any(|it| it.session.has_records())
+    /// Whether any is still being prepared, or sends the async profiler's records.
+    pub fn are_busy(&self) -> bool {
+        (self.running.values()).any(|it| !it.is_ready() || it.session.has_records())
     }
 
     /// `pid` has ended, or runs another program.
