@@ -31,8 +31,8 @@ use self::targets::{Finder, TIME_BETWEEN_SEARCHES};
 use crate::record::Precedence;
 use crate::{cli, console, target};
 
-/// What the history can lack after a kill. A query has it brought up to date.
-const TIME_BETWEEN_SAVES: Duration = Duration::from_secs(1);
+/// Unless a query asks for one.
+const SHORTEST_TIME_BETWEEN_SAVES: Duration = Duration::from_secs(1);
 const WRONG_USE: u8 = 2;
 
 pub fn run(arguments: &cli::Daemon) -> Result<ExitCode> {
@@ -124,7 +124,7 @@ impl Daemon {
 
     fn serve(mut self, arguments: &cli::Daemon) -> Result<()> {
         let (mut next_search, mut next_save) =
-            (Instant::now(), Instant::now() + TIME_BETWEEN_SAVES);
+            (Instant::now(), Instant::now() + SHORTEST_TIME_BETWEEN_SAVES);
         let mut precedence = Precedence::take();
         while !self.supervisor.wants_stop() {
             let pause = next_search.saturating_duration_since(Instant::now());
@@ -135,8 +135,8 @@ impl Daemon {
             if time >= next_search && self.finder.search(&mut self.pipeline.capture) {
                 next_search = time + TIME_BETWEEN_SEARCHES;
             }
-            if time >= next_save || !wishes.samples.is_empty() {
-                next_save = time + TIME_BETWEEN_SAVES;
+            if time >= next_save && self.pipeline.is_worth_saving() || !wishes.samples.is_empty() {
+                next_save = time + SHORTEST_TIME_BETWEEN_SAVES;
                 self.pipeline.save(wishes.samples);
                 self.state.status().told = time;
                 ensure!(

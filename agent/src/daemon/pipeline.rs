@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use awaitscope_ebpf::{DotnetMaps, Options, Sampler, now};
@@ -26,6 +26,10 @@ use crate::stats::Stats;
 const DEFAULT_FREQUENCY: u32 = 19;
 /// At a stop or a reload, which one frozen container must not hold up.
 const PATIENCE_WITH_RUNTIMES: Duration = Duration::from_millis(1200);
+/// What the history can lack after a kill. A save, and each turn of the naming thread, begins with cold
+/// caches and costs as much as many samples. A query has one made at once.
+const LONGEST_TIME_BETWEEN_SAVES: Duration = Duration::from_secs(3);
+const SAMPLES_WORTH_A_TURN: usize = 256;
 /// Some 50 MB. They pile up while a debug file is fetched.
 const MOST_UNNAMED_SAMPLES: u64 = 50_000;
 
@@ -89,12 +93,16 @@ pub struct Pipeline {
     pub recorder: Recorder,
     outlet: Outlet,
     sessions: SessionThread,
+    /// When the last save was, and how many samples had been sent by then.
+    saved: (Instant, u64),
 }
 
 /// Passes messages to the naming thread, and drops the samples that it has no time for.
 struct Outlet {
     state: Arc<State>,
     naming: Naming,
+    /// Samples that wait for more.
+    held: Vec<Message>,
     frequency: u32,
     sent: u64,
     dropped_samples: u64,
@@ -157,6 +165,7 @@ impl Pipeline {
         let outlet = Outlet {
             state: Arc::clone(state),
             naming,
+            held: Vec::new(),
             frequency: frequency * u32::from(mode.has_cpu()),
             sent: 0,
             dropped_samples: 0,
@@ -169,6 +178,7 @@ impl Pipeline {
             recorder,
             outlet,
             sessions,
+            saved: (Instant::now(), 0),
         })
     }
 
@@ -179,7 +189,15 @@ impl Pipeline {
     /// Has all so far written to the history. Those `waiting` are told when it is.
     pub fn save(&mut self, waiting: Vec<oneshot::Sender<()>>) {
         let stats = self.tell_counts();
-        (self.outlet.naming).send(self.recorder.order(stats, self.outlet.sent, waiting, false));
+        self.saved = (Instant::now(), self.outlet.sent);
+        self.outlet
+            .send(self.recorder.order(stats, self.outlet.sent, waiting, false));
+    }
+
+    pub fn is_worth_saving(&self) -> bool {
+        self.saved.0.elapsed() >= LONGEST_TIME_BETWEEN_SAVES
+            || self.outlet.sent - self.saved.1 >= SAMPLES_WORTH_A_TURN as u64
+            || self.recorder.is_due()
     }
 
     /// Brings the status's counts up to date. Returns this pipeline's.
@@ -199,7 +217,7 @@ impl Pipeline {
         let (last, stats) = self.capture.finish();
         self.outlet.send(last);
         let stats = self.outlet.tell(stats);
-        (self.outlet.naming).send(
+        self.outlet.send(
             self.recorder
                 .order(stats, self.outlet.sent, Vec::new(), true),
         );
@@ -232,7 +250,13 @@ impl Outlet {
             self.sent += u64::from(fits);
             fits
         });
-        self.naming.send(messages);
+        let can_wait = messages
+            .iter()
+            .all(|it| matches!(it, Message::Sample(_) | Message::Managed(..)));
+        self.held.append(&mut messages);
+        if !can_wait || self.held.len() >= SAMPLES_WORTH_A_TURN {
+            self.naming.send(std::mem::take(&mut self.held));
+        }
     }
 
     fn tell(&self, mut stats: Stats) -> Stats {

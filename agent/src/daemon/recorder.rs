@@ -99,6 +99,23 @@ impl Recorder {
         (self.windows, self.has_new_sink) = (windows, true);
     }
 
+    /// Whether the next order would end a window or a capture.
+    pub fn is_due(&self) -> bool {
+        let at = self.now();
+        self.window_is_due(at) || self.state.capture_is_full(at.after(self.capture_began))
+    }
+
+    fn now(&self) -> Moment {
+        Moment {
+            of_day: SystemTime::now(),
+            since_start: Duration::from_nanos(now() - self.clock_at_start),
+        }
+    }
+
+    fn window_is_due(&self, at: Moment) -> bool {
+        (self.windows.as_ref()).is_some_and(|it| at.after(self.window_began) + SLACK / 2 >= it.0)
+    }
+
     /// The messages that have all so far written, and then tell those `waiting`.
     pub fn order(
         &mut self,
@@ -107,15 +124,11 @@ impl Recorder {
         waiting: Vec<oneshot::Sender<()>>,
         is_last: bool,
     ) -> Vec<Message> {
-        let at = Moment {
-            of_day: SystemTime::now(),
-            since_start: Duration::from_nanos(now() - self.clock_at_start),
-        };
-        let (age, window_age) = (at.after(self.capture_began), at.after(self.window_began));
+        let at = self.now();
+        let age = at.after(self.capture_began);
         let expected = self.capture_began.of_day + age;
         let jump = (at.of_day.duration_since(expected)).unwrap_or_else(|back| back.duration());
-        let window_is_due =
-            (self.windows.as_ref()).is_some_and(|it| window_age + SLACK / 2 >= it.0);
+        let window_is_due = self.window_is_due(at);
         // A window ends with the capture, so two that are nearly due go together.
         let slack = if window_is_due { SLACK } else { Duration::ZERO };
         let is_full = self.state.capture_is_full(age + slack);

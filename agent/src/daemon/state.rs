@@ -141,7 +141,7 @@ impl State {
         self.named.load(Relaxed)
     }
 
-    /// About a second at most, unless debug files are being fetched or loaded.
+    /// A few seconds at most, unless debug files are being fetched or loaded.
     pub fn naming_delay(&self) -> Duration {
         Duration::from_nanos(now().saturating_sub(self.named_at.load(Relaxed)))
     }

@@ -30,7 +30,7 @@ const DEFAULT_SECONDS: Duration = Duration::from_secs(30);
 const DEFAULT_RANGE: Duration = Duration::from_secs(60);
 /// For the newest samples. A scraper gives up a few seconds after the time that it has asked for.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The capture thread saves each second, and stops for a few to reload.
+/// The capture thread saves every few seconds, and stops for a few to reload.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// A download of a debug file may take minutes.
 const LONGEST_NAMING_DELAY: Duration = Duration::from_secs(600);
