@@ -28,9 +28,11 @@ KEEP void NAME(imported)(void)
     __asm__ volatile("");
 }
 
+// On some CPUs hardly an interrupt lands in a direct call of a lone return.
 KEEP void NAME(exported)(void)
 {
-    __asm__ volatile("");
+    for (volatile int step = 0; step < 8; step++) {
+    }
 }
 
 KEEP ELSEWHERE void NAME(library)(void)
