@@ -77,7 +77,8 @@ pub fn release() {
     Files::lock().release();
 }
 
-pub(crate) fn watch(mapping: &Arc<Mmap>) {
+/// Has [`release`] cover a shared, read-only mapping too.
+pub fn watch(mapping: &Arc<Mmap>) {
     let mappings = &mut Files::lock().mappings;
     if mappings.len() == mappings.capacity() {
         mappings.retain(|it| it.strong_count() > 0);
@@ -87,7 +88,7 @@ pub(crate) fn watch(mapping: &Arc<Mmap>) {
 }
 
 /// Up to `bytes` more may have become resident.
-pub(crate) fn note(bytes: usize) {
+pub fn note(bytes: usize) {
     if READ.fetch_add(bytes, Relaxed).saturating_add(bytes) < BETWEEN_CHECKS {
         return;
     }

@@ -30,7 +30,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use awaitscope_dotnet::assembly::Bytes;
 use awaitscope_ebpf::{Event, Pid, Sampler, Watch, now};
+use awaitscope_symbolizer::resident;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::absences::Absences;
@@ -101,7 +103,8 @@ pub struct Capture {
 impl Capture {
     /// Starts the sampler, with nothing to watch yet.
     pub fn new(mut sampler: Sampler, mode: Mode, stacks: Stacks, dotnet: Runtimes) -> Result<Self> {
-        awaitscope_symbolizer::resident::limit();
+        resident::limit();
+        Bytes::watch_mappings(resident::watch);
         // First, so that no change is missed between reading a process and watching it.
         sampler.start()?;
         Ok(Self {

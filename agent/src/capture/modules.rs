@@ -11,7 +11,7 @@ use std::sync::Arc;
 use awaitscope_dotnet::assembly::Bytes;
 use awaitscope_ebpf::{FileId, MappedFile, Pid, Pool, Rules, Table};
 use awaitscope_symbolizer::unwind::UnwindTable;
-use awaitscope_symbolizer::{Binary, FileOffset};
+use awaitscope_symbolizer::{Binary, FileOffset, resident};
 use rustc_hash::FxHashMap;
 use rustix::fs::fstatfs;
 
@@ -38,8 +38,12 @@ impl Contents {
     fn of(file: &File) -> Option<Self> {
         match Binary::map(file) {
             Ok(binary) => Some(Self::Native(binary.into())),
-            Err(_) => Precompiled::of_assembly(Bytes::map(file).ok()?)
-                .map(|image| Self::Precompiled(image.into())),
+            Err(_) => {
+                let bytes = Bytes::map(file).ok()?;
+                let image = Precompiled::of_assembly(bytes.clone());
+                resident::note(bytes.len());
+                image.map(|image| Self::Precompiled(image.into()))
+            }
         }
     }
 }

@@ -11,6 +11,8 @@ use super::ModuleId;
 use super::module_file::ModuleNames;
 
 const ADDRESSES_BETWEEN_SUMS: u32 = 32;
+/// Unlike that of DWARF, the reader of assemblies does not tell what it touches.
+const READ_IN_AN_ASSEMBLY: usize = 256 << 10;
 /// New addresses soon become rare, and then a cache is not worth its memory.
 const TIME_BETWEEN_RESTS: Duration = Duration::from_secs(20);
 
@@ -32,6 +34,7 @@ impl Thrift {
 
     pub fn before_address(&mut self, modules: &mut Modules) {
         self.addresses = self.addresses.wrapping_add(1);
+        resident::note(READ_IN_AN_ASSEMBLY);
         let cached = modules.values().map(ModuleNames::cached_bytes);
         if self.addresses.is_multiple_of(ADDRESSES_BETWEEN_SUMS)
             && resident::is_limited()

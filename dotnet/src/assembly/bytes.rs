@@ -3,13 +3,17 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
+
+use memmap2::Mmap;
 
 use super::AssemblyError;
 
 /// Nothing larger is read or decompressed into memory.
 const LARGEST_COPY: u64 = 256 << 20;
+
+static WATCHER: OnceLock<fn(&Arc<Mmap>)> = OnceLock::new();
 
 /// A file's contents or a part of them. Clones share the memory.
 #[derive(Clone)]
@@ -31,7 +35,17 @@ impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
         // SAFETY: every length is checked when it is used, so changed bytes give wrong names at
         // worst. The runtime maps the same files, and would not survive their being rewritten.
-        Ok(Self::new(unsafe { memmap2::Mmap::map(file) }?))
+        let mapping = Arc::new(unsafe { Mmap::map(file) }?);
+        WATCHER.get().inspect(|watch| watch(&mapping));
+        Ok(Self {
+            range: 0..mapping.len(),
+            owner: mapping,
+        })
+    }
+
+    /// Shows `watcher` each later mapping, so that it can let go of their pages. The first one stays.
+    pub fn watch_mappings(watcher: fn(&Arc<Mmap>)) {
+        WATCHER.get_or_init(|| watcher);
     }
 
     /// Copies `file`. For one that the target does not map, and that a build may cut short.
