@@ -1,8 +1,12 @@
 //! What all HTTP clients of the agent have in common.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::{Context, Result};
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, ClientCert, RootCerts, TlsConfig};
@@ -34,4 +38,11 @@ pub fn client(
     Agent::config_builder()
         .user_agent(concat!("awaitscope/", env!("CARGO_PKG_VERSION")))
         .tls_config(tls.build())
+}
+
+/// Those in `pem`, the text of the file at `path`. There must be one.
+pub fn certificates(pem: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let all = all.ok().filter(|it| !it.is_empty());
+    all.with_context(|| format!("{} has no certificate; give a PEM file", path.display()))
 }

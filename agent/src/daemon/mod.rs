@@ -14,7 +14,7 @@ mod supervisor;
 mod targets;
 
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
@@ -241,4 +241,12 @@ fn allow_many_files() {
             maximum,
         },
     );
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }

@@ -135,10 +135,7 @@ impl Pipeline {
             (status.stats.clone(), status.overflow)
         };
         state.note_named(0);
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
+        let host = super::host_name();
         let (recorder, follower, began) =
             Recorder::new(state.clone(), format!("{} on {host}", mode.title()));
         let profile = Profile::new(

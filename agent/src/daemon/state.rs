@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use awaitscope_symbolizer::DebugSearch;
 use tokio::sync::oneshot;
 
 use super::history::{self, History};
+use super::locked;
 use super::metrics::Instruments;
 use super::targets::Target;
 use crate::spent::Scale;
@@ -145,8 +146,4 @@ impl State {
     pub fn naming_delay(&self) -> Duration {
         Duration::from_nanos(now().saturating_sub(self.named_at.load(Relaxed)))
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

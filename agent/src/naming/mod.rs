@@ -29,7 +29,7 @@ pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
 use self::namer::Namer;
 use crate::jit::Sampled;
-use crate::profile::{Frame, ProcessLabel, Profile, Thread};
+use crate::profile::{Activity, Frame, ProcessLabel, Profile, Sample, StackId, Thread};
 use crate::spent::Spent;
 use crate::target::Root;
 
@@ -84,6 +84,22 @@ impl JoinedSample {
             without_stack: None,
             kernel: Vec::new(),
             jit: None,
+        }
+    }
+
+    /// As a profile takes it, once its stacks are named.
+    fn measured(
+        &self,
+        (activity, weight): (Activity, u64),
+        (logical, physical): (StackId, StackId),
+    ) -> Sample<&Thread> {
+        Sample {
+            time: self.time,
+            thread: &self.thread,
+            activity,
+            logical,
+            physical,
+            weight,
         }
     }
 }

@@ -16,7 +16,7 @@ use super::slots::Slots;
 use super::stacks::{Pending, Presented, Wanted};
 use super::thrift::Thrift;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
-use crate::profile::{Activity, Frame, FrameId, Kind, Profile, Sample};
+use crate::profile::{Activity, Frame, FrameId, Kind, Profile};
 use crate::spent::Spent;
 use crate::worst::LONG_POLL;
 
@@ -192,14 +192,6 @@ impl Namer {
         if let (Spent::Cpu, None, Some(measure)) = (sample.spent, &jit, measure) {
             return self.add_running(sample, (stack, physical), measure);
         }
-        let of_stacks = |(activity, weight), (logical, physical)| Sample {
-            time: sample.time,
-            thread: &sample.thread,
-            activity,
-            logical,
-            physical,
-            weight,
-        };
         let weight = measure.map_or(0, |it| scale.weight(it.0, it.1));
         self.weight = self.weight.saturating_add(weight);
         let Some(jit) = jit else {
@@ -207,7 +199,7 @@ impl Namer {
             self.note_interval(listed, &presented.shown);
             if let Some(measure) = measure {
                 let stacks = (presented.complete(&sample, self)).insert(&mut self.profile.tree);
-                self.profile.add(of_stacks(measure, stacks));
+                self.profile.add(sample.measured(measure, stacks));
             }
             return;
         };
@@ -224,7 +216,7 @@ impl Namer {
         self.note_interval(listed, &presented.shown);
         if let Some(measure) = measure {
             let stacks = presented.complete(&sample, self).insert(&mut held.tree);
-            held.add(of_stacks(measure, stacks));
+            held.add(sample.measured(measure, stacks));
         }
         self.held.insert(key, held);
     }
@@ -234,10 +226,10 @@ impl Namer {
         &mut self,
         mut sample: JoinedSample,
         stacks: (LogicalStack<Place>, Option<LogicalStack<Place>>),
-        (activity, weight): (Activity, u64),
+        measure @ (activity, weight): (Activity, u64),
     ) {
         let shape = Shape::new(stacks, &mut sample);
-        let (logical, physical) = self.repeats.find(&shape).unwrap_or_else(|| {
+        let stacks = self.repeats.find(&shape).unwrap_or_else(|| {
             sample.kernel.clone_from(&shape.kernel);
             let stacks = (shape.stack.clone(), shape.physical.clone());
             let presented = Presented::new(Wanted::by(&self.profile), &sample, stacks, self);
@@ -246,14 +238,7 @@ impl Namer {
             stacks
         });
         self.weight = (self.weight).saturating_add(self.profile.scale.weight(activity, weight));
-        self.profile.add(Sample {
-            time: sample.time,
-            thread: &sample.thread,
-            activity,
-            logical,
-            physical,
-            weight,
-        });
+        self.profile.add(sample.measured(measure, stacks));
     }
 
     /// `None` for a block on a thread that is there for blocking, which starves nobody.

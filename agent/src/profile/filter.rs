@@ -72,12 +72,8 @@ impl Filter {
             *id != 0 && (it.parse() == Ok(*id) || name.starts_with(it) || was_cut(it, name))
         };
         let has_label = |(name, _): &(String, String)| {
-            let is_wanted =
-                |value: &str| self.labels.iter().any(|it| it.0 == *name && it.1 == value);
-            process
-                .labels
-                .iter()
-                .any(|it| *it.0 == **name && is_wanted(&it.1))
+            let value = process.label(name);
+            (self.labels.iter()).any(|it| it.0 == *name && Some(&*it.1) == value)
         };
         self.labels.iter().all(has_label)
             && (self.processes.is_empty() || self.processes.iter().any(is_process))

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::console::cause;
 use crate::daemon::config::{Layers, read_text, values};
+use crate::daemon::host_name;
+use crate::https;
 
 const DEFAULT_PORT: u16 = 7469;
 /// Requests are not slowed after a wrong token, so it must be past guessing.
@@ -51,12 +53,7 @@ impl Settings {
         let mut refuse = |error| layers.refuse(format_args!("{error:#}"));
         let (token, tls) = (token.map_err(&mut refuse), tls.map_err(&mut refuse));
         let mut hosts = layers.list("http.hosts", host);
-        hosts.extend(public.map(|_| {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .to_lowercase()
-        }));
+        hosts.extend(public.map(|_| host_name().to_lowercase()));
         let durations = Duration::from_secs(1)..=Duration::from_secs(3600);
         Self {
             listen,
@@ -102,13 +99,7 @@ fn tls(certificate: Option<&Path>, key: Option<&Path>) -> Result<Option<Arc<Serv
         _ => bail!("http.tls_certificate and http.tls_key go together; give both, or neither"),
     };
     let chain = contents(certificate).context("http.tls_certificate")?;
-    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|it| !it.is_empty()).with_context(|| {
-        format!(
-            "http.tls_certificate: {} has no certificate; give a PEM file",
-            certificate.display()
-        )
-    })?;
+    let chain = https::certificates(&chain, certificate).context("http.tls_certificate")?;
     let secret = PrivateKeyDer::from_pem_slice(contents(key).context("http.tls_key")?.as_bytes());
     let secret = secret.ok().with_context(|| {
         format!(
@@ -116,13 +107,8 @@ fn tls(certificate: Option<&Path>, key: Option<&Path>) -> Result<Option<Arc<Serv
             key.display()
         )
     })?;
-    #[allow(
-        deprecated,
-        reason = "aws-lc, which has post-quantum key exchange, is far larger"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(https::crypto())
+        .with_safe_default_protocol_versions()?;
     let config = builder
         .with_no_client_auth()
         .with_single_cert(chain, secret);

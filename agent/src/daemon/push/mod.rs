@@ -16,7 +16,7 @@ mod spool;
 mod tls;
 mod window;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -27,6 +27,7 @@ pub use self::settings::Settings;
 
 use self::window::Window;
 use super::claim::Claim;
+use super::locked;
 use super::recorder::Sink;
 use crate::console;
 
@@ -102,8 +103,4 @@ fn hand_out(capture: &Arc<[u8]>, senders: &Senders) {
         Some(0) => {}
         Some(samples) => (locked(senders).iter()).for_each(|sender| sender.add(capture, samples)),
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

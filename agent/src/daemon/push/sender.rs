@@ -14,6 +14,7 @@ use super::protocol::{Part, Protocol};
 use super::spool::{Entry, Room, Spool};
 use super::window::Window;
 use crate::console;
+use crate::daemon::host_name;
 
 /// A request has more only if one part does.
 const MOST_REQUEST_BYTES: usize = 1 << 20;
@@ -165,8 +166,7 @@ impl Sender {
         let window = window.filter(|it| (1..=entry.samples).contains(&it.samples()));
         let readable = window.as_ref().map_or(0, Window::samples);
         self.counters.lose(Loss::Damaged, entry.samples - readable);
-        let system = rustix::system::uname();
-        let host = system.nodename().to_string_lossy();
+        let host = host_name();
         let parts = window.map(|window| self.protocol.encode(&window, &host));
         parts.unwrap_or_default().into()
     }

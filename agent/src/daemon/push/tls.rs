@@ -41,10 +41,7 @@ pub fn client(store: &Store, is_wanted: bool) -> Result<ConfigBuilder<AgentScope
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let pem = contents(path)?;
-    let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let all = all.ok().filter(|it| !it.is_empty());
-    all.with_context(|| format!("{} has no certificate; give a PEM file", path.display()))
+    https::certificates(&contents(path)?, path)
 }
 
 fn owned(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
