@@ -39,12 +39,6 @@ fn a_dotnet_runtime_that_starts_later_gets_its_async_callers() {
 
     daemon.wait_for_samples("", &CHAIN, 10);
     assert_eq!(daemon.target(app.id()).unwrap()["runtime"], "dotnet");
-    assert!(
-        daemon.api(&format!("tasks?pid={}", app.id()))["tasks"]
-            .as_u64()
-            .unwrap()
-            > 0
-    );
 
     // Another rate takes another sampler, and another session.
     setup.write("daemon.toml", "frequency = 599");
@@ -56,6 +50,22 @@ fn a_dotnet_runtime_that_starts_later_gets_its_async_callers() {
     );
     assert!(daemon.stop().success());
     assert!(!daemon.said().contains("warning"));
+}
+
+/// Its tasks stay suspended. Those of a busy app can all be running or queued at one moment.
+#[test]
+fn the_tasks_of_a_dotnet_target_are_listed() {
+    let sdk = Sdk::newest();
+    let project = sdk.project("tests/dotnet-apps/parked");
+    let project = project.input("tests/dotnet-apps/Common.cs");
+    let mut app =
+        Running::spawn(&mut sdk.command(&project.property("RuntimeAsync", "false").build()));
+    assert_eq!(app.read_line(), "ready");
+    let setup = DaemonSetup::of(app.id());
+    let daemon = setup.start();
+    assert_eq!(daemon.target(app.id()).unwrap()["runtime"], "dotnet");
+    let listed = daemon.api(&format!("tasks?pid={}", app.id()));
+    assert!(listed["tasks"].as_u64().unwrap() > 0);
 }
 
 #[test]
