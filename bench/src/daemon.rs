@@ -7,7 +7,7 @@ use awaitscope_dotnet_sdk::Sdk;
 use awaitscope_tests::{Daemon, DaemonSetup, Shop, eventually, program};
 
 use crate::runs::Runs;
-use crate::{dotnet, usage};
+use crate::{dotnet, namespace, usage};
 
 const TARGETS: usize = 10;
 /// Most addresses are new at first, and naming them is most of the work.
@@ -19,12 +19,8 @@ const WINDOW: Duration = Duration::from_secs(15);
 const TRIES: usize = 9;
 
 pub fn measure() {
-    // The daemon looks at every process that it can see.
-    if std::process::id() != 1 {
-        let mut unshare = Command::new("unshare");
-        unshare.args(["--pid", "--mount-proc", "--kill-child"]);
-        unshare.arg(std::env::current_exe().unwrap()).arg("daemon");
-        return assert!(unshare.status().unwrap().success());
+    if !namespace::enter(&["daemon"]) {
+        return;
     }
     println!(
         "Ten services at full load, at 19 Hz; median and range of {WINDOWS} windows of {WINDOW:?}, and of {TRIES} tries\n"

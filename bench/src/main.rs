@@ -1,4 +1,4 @@
-//! The benchmark. `docs/performance.md` gives its method and its current figures.
+//! The benchmark and the soak. `docs/performance.md` gives their methods and current figures.
 
 mod bpf_time;
 mod daemon;
@@ -8,12 +8,14 @@ mod dotnet_waits;
 mod hour;
 mod kernel;
 mod many;
+mod namespace;
 mod native;
 mod page;
 mod polls;
 mod records;
 mod report;
 mod runs;
+mod soak;
 mod switches;
 mod symbols;
 mod tables;
@@ -35,6 +37,10 @@ fn main() {
         models.len(),
         models.first().unwrap_or(&"?")
     );
+    if part.as_deref() == Some("soak") {
+        let minutes = std::env::args().nth(2).and_then(|it| it.parse().ok());
+        return soak::run(minutes.expect("the minutes follow"));
+    }
     if wanted("native") {
         native::measure();
     }

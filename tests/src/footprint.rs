@@ -1,5 +1,6 @@
 //! What a running agent holds, seen from outside.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -8,7 +9,8 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 /// As in `ebpf/bpf/maps.h`.
 const SEGMENT_BYTES: u64 = 1 << 20;
-const PROCESS_MAP: [&str; 3] = ["map_type:\t1\n", "key_size:\t4\n", "max_entries:\t16384\n"];
+const HASH_MAP: &str = "map_type:\t1\n";
+const PROCESS_MAP: [&str; 3] = [HASH_MAP, "key_size:\t4\n", "max_entries:\t16384\n"];
 
 /// See the module's description.
 #[derive(Clone, Copy, Debug)]
@@ -68,27 +70,43 @@ fn pool_bytes(agent: u32, maps: &str) -> u64 {
 
 /// The number of entries in the agent's BPF map of processes.
 pub fn watched_processes(agent: u32) -> usize {
+    entries(&maps(agent, &PROCESS_MAP)[0])
+}
+
+/// The same for all its hash maps together.
+pub fn map_entries(agent: u32) -> usize {
+    maps(agent, &[HASH_MAP]).iter().map(entries).sum()
+}
+
+fn entries(map: &OwnedFd) -> usize {
     const GET_NEXT_KEY: libc::c_long = 4;
-    let map = process_map(agent);
-    let next = |key: Option<&u32>| {
-        let mut next = 0_u32;
+    type Key = [u8; 64];
+    let next = |key: Option<&Key>| {
+        let mut next: Key = [0; 64];
         let key = key.map_or(0, |key| std::ptr::from_ref(key) as u64);
         let request = [map.as_raw_fd() as u64, key, &raw mut next as u64];
-        // SAFETY: the request has the layout of this command, and both keys have the map's size.
+        // SAFETY: the request has the layout of this command, and no map has larger keys.
         let result = unsafe { libc::syscall(libc::SYS_bpf, GET_NEXT_KEY, &request, 24_usize) };
         (result == 0).then_some(next)
     };
     std::iter::successors(next(None), |key| next(Some(key))).count()
 }
 
-fn process_map(agent: u32) -> OwnedFd {
-    let is_it = |entry: &fs::DirEntry| {
+/// Those whose descriptions have all these `lines`.
+fn maps(agent: u32, lines: &[&str]) -> Vec<OwnedFd> {
+    let handle = pidfd_open(Pid::from_raw(agent as i32).unwrap(), PidfdFlags::empty()).unwrap();
+    let mut by_id = BTreeMap::new();
+    for entry in fs::read_dir(format!("/proc/{agent}/fdinfo"))
+        .unwrap()
+        .flatten()
+    {
         let about = fs::read_to_string(entry.path()).unwrap_or_default();
-        PROCESS_MAP.iter().all(|line| about.contains(line))
-    };
-    let entries = fs::read_dir(format!("/proc/{agent}/fdinfo")).unwrap();
-    let name = entries.flatten().find(is_it).unwrap().file_name();
-    let handle = pidfd_open(Pid::from_raw(agent as i32).unwrap(), PidfdFlags::empty());
-    let number = name.to_str().unwrap().parse().unwrap();
-    pidfd_getfd(handle.unwrap(), number, PidfdGetfdFlags::empty()).unwrap()
+        if lines.iter().all(|line| about.contains(line)) {
+            let id = about.lines().find(|line| line.starts_with("map_id:"));
+            let number = entry.file_name().to_str().unwrap().parse().unwrap();
+            let map = pidfd_getfd(&handle, number, PidfdGetfdFlags::empty()).unwrap();
+            by_id.insert(id.unwrap().to_owned(), map);
+        }
+    }
+    by_id.into_values().collect()
 }

@@ -15,7 +15,7 @@ pub mod truth;
 pub use built::{agent, fixture, is_guest, on_host_or_guest, program, tool, workspace};
 pub use daemon::{Answer, Daemon, DaemonSetup};
 pub use doctor::Diagnosis;
-pub use footprint::{Footprint, watched_processes};
+pub use footprint::{Footprint, map_entries, watched_processes};
 pub use perf_record::{PerfRecord, report_in};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};

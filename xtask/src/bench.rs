@@ -1,4 +1,4 @@
-//! Runs the benchmark on the release build.
+//! Runs the benchmark or the soak on the release build.
 
 use anyhow::Result;
 
@@ -46,10 +46,24 @@ pub fn measure(part: Option<&str>) -> Result<()> {
             .args(polls.split(' ')))?;
     }
     announce("Measuring as root; keep the machine otherwise idle");
+    start(part.as_slice())
+}
+
+pub fn soak(minutes: u32) -> Result<()> {
+    setup::packages(&setup::TEST_BUILDERS)?;
+    setup::environments(&setup::DOTNET)?;
+    build::release()?;
+    Cargo::default().programs(&["awaitscope-c", "awaitscope-scenes"])?;
+    run(&mut line("cargo build --locked --package awaitscope-bench"))?;
+    announce(&format!("Soaking as root for {minutes} minutes"));
+    start(&["soak", &minutes.to_string()])
+}
+
+fn start(arguments: &[&str]) -> Result<()> {
     run(as_root()
         .args(harness::variables("release")?)
         .arg(target()?.join("debug/awaitscope-bench"))
-        .args(part))
+        .args(arguments))
 }
 
 fn install_kernel_peers() -> Result<()> {

@@ -46,6 +46,12 @@ enum Chore {
         #[arg(value_parser = ["native", "kernel", "tables", "many", "symbols", "hour", "daemon", "polls", "records", "tasks", "report", "switches", "page", "dotnet", "dotnet-heap", "dotnet-waits"])]
         part: Option<String>,
     },
+    /// Keep two daemons beside processes that come and go, and fail if what they hold grows
+    Soak {
+        /// For this long
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(3..))]
+        minutes: u32,
+    },
     /// Build the agent and the programs that the end-to-end tests run
     BuildPrograms,
     /// Rebuild the checked-in BPF object
@@ -65,6 +71,7 @@ fn main() -> ExitCode {
         Chore::Dist(options) => dist::chore(&options),
         Chore::Lint => lint::run_all(),
         Chore::Bench { part } => bench::measure(part.as_deref()),
+        Chore::Soak { minutes } => bench::soak(minutes),
         Chore::BuildEbpf => generated::EBPF.rebuild(),
         Chore::BuildBridge => generated::BRIDGE.rebuild(),
     };
