@@ -80,13 +80,14 @@ __attribute__((noinline)) int note_departure(u32 preempted)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     u32 id = current_process(task), key = bpf_get_current_pid_tgid();
-    struct process *process = bpf_map_lookup_elem(&processes, &id);
-    if (!process)
-        return false;
-    if (KERNEL_FIELD(task, flags) & TASK_EXITING) {
+    // First, since the agent may have let go of its process.
+    if (task->flags & TASK_EXITING) {
         bpf_map_delete_elem(&threads, &key);
         return false;
     }
+    struct process *process = bpf_map_lookup_elem(&processes, &id);
+    if (!process)
+        return false;
     u64 image = image_of(task);
     struct scratch *state = only_element(&scratch);
     struct counters *count = only_element(&counters);
