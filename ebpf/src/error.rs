@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::io;
 
+use aya::programs::ProgramError;
+
 /// See the module's description.
 #[derive(Debug, thiserror::Error)]
 pub enum SamplerError {
@@ -86,7 +88,7 @@ impl SamplerError {
     pub(crate) fn at<E: Error + 'static>(action: &'static str) -> impl Fn(E) -> Self {
         move |error| {
             let chain = || std::iter::successors(Some(&error as &dyn Error), |&e| e.source());
-            let of_system = || chain().filter_map(|error| error.downcast_ref::<io::Error>());
+            let of_system = || chain().filter_map(of_system);
             if of_system().any(|error| error.kind() == io::ErrorKind::QuotaExceeded) {
                 return Self::LockedMemory;
             }
@@ -116,6 +118,14 @@ impl SamplerError {
     }
 }
 
+fn of_system<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
+    match error.downcast_ref() {
+        // It does not give that as its source.
+        Some(ProgramError::IOError(inner)) => Some(inner),
+        _ => error.downcast_ref(),
+    }
+}
+
 fn is_verifier_total(line: &str) -> bool {
     let totals = ["processed ", "verification time", "stack depth"];
     line.is_empty() || totals.iter().any(|total| line.starts_with(total))
@@ -123,7 +133,6 @@ fn is_verifier_total(line: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use aya::programs::ProgramError;
     use aya_obj::VerifierLog;
 
     use super::*;
