@@ -38,6 +38,7 @@ use crate::cli::{Cli, Command};
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     shrunken_files::read_as_zeros();
+    output::survive_the_limit_on_file_size();
     let result = match command {
         Command::Record(arguments) if arguments.events_only => events::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),

@@ -29,6 +29,8 @@ pub struct Stats {
     pub samples: u64,
     pub taken: u64,
     pub lost: u64,
+    /// Of those.
+    pub naming_behind: u64,
     pub truncated: u64,
     pub joined: u64,
     pub joined_in_part: u64,
@@ -283,6 +285,15 @@ impl Stats {
         }
     }
 
+    /// Counts a sample that the naming thread has no room for.
+    pub fn lose_unnamed(&mut self, spent: Spent) {
+        if spent != Spent::Cpu {
+            return self.waits.lose("naming_behind", 1);
+        }
+        self.naming_behind += 1;
+        self.lost += 1;
+    }
+
     pub fn add_dotnet(&mut self, counts: DotnetCounts) {
         self.dotnet.add(counts);
         self.waits.lose("task_events_lost", counts.task_events_lost);
@@ -291,10 +302,15 @@ impl Stats {
         self.waits.lose("not_recorded", counts.waits_unrecorded);
     }
 
+    /// Those of the lost that the kernel had no room for.
+    pub fn buffer_full(&self) -> u64 {
+        self.lost.saturating_sub(self.naming_behind)
+    }
+
     /// Takes over what the BPF programs have counted.
     pub fn take_counters(&mut self, counters: Counters) {
         self.taken = counters.samples;
-        self.lost = counters.samples_lost;
+        self.lost = counters.samples_lost + self.naming_behind;
         self.stacks_copied = counters.stacks_copied;
         self.children_refused = counters.children_refused;
         self.sampler_seconds = Duration::from_nanos(counters.nanoseconds).as_secs_f64();
@@ -344,7 +360,14 @@ impl Stats {
     /// What the user should know beside the summary, each with its remedy.
     pub fn warnings(&self) -> Vec<String> {
         let losses = [
-            (self.lost, "samples did not fit in the buffer; lower -F"),
+            (
+                self.buffer_full(),
+                "samples did not fit in the buffer; lower -F",
+            ),
+            (
+                self.naming_behind,
+                "samples were lost while too many waited for their names; lower -F, or give awaitscope more memory or CPU time",
+            ),
             (
                 self.truncated_by.get(COPY_TOO_SHORT).copied().unwrap_or(0),
                 "stacks were deeper than perf's copy of them; record with --call-graph dwarf,65528",

@@ -6,6 +6,7 @@
 use std::io;
 use std::ops::Range;
 
+use awaitscope_proc::memory;
 use awaitscope_symbolizer::unwind::UnwindTable;
 use memmap2::{MmapMut, MmapOptions};
 use range_alloc::RangeAllocator;
@@ -17,8 +18,8 @@ use crate::segments::Segments;
 
 /// Indices 0 and 1 stand for [`Rules::NotReady`] and [`Rules::None`].
 const FIRST_WORD: u32 = 2;
-/// 1 GiB of address space, which takes memory as it is written.
-const OVERFLOW_WORDS: u32 = 1 << 28;
+/// 1 GiB of address space, which takes memory as it is written. A low memory limit leaves less.
+const MOST_WORDS: u32 = 1 << 28;
 /// 8 MiB.
 const CROWDED_WORDS: u32 = 1 << 21;
 const MAPPING_WORDS: usize = 6;
@@ -98,10 +99,15 @@ impl Pool {
                 free: RangeAllocator::new(words),
             })
         };
+        let share =
+            (memory::share(8) / 4).clamp(CROWDED_WORDS as usize, MOST_WORDS as usize) as u32;
+        let mut shared = arena(0, FIRST_WORD..POOL_WORDS)?;
+        shared.free = RangeAllocator::new(FIRST_WORD..POOL_WORDS.min(share));
+        let overflow = share.saturating_sub(POOL_WORDS).max(CROWDED_WORDS / 2);
         Ok(Self {
             arenas: [
-                arena(0, FIRST_WORD..POOL_WORDS)?,
-                arena(POOL_WORDS, POOL_WORDS..POOL_WORDS + OVERFLOW_WORDS)?,
+                shared,
+                arena(POOL_WORDS, POOL_WORDS..POOL_WORDS + overflow)?,
             ],
             segments,
             retired: Default::default(),
@@ -157,7 +163,8 @@ impl Pool {
 
     /// Whether it holds so much that a table should wait until it is needed.
     pub fn is_crowded(&self) -> bool {
-        POOL_WORDS - self.arenas[0].free.total_available() > CROWDED_WORDS
+        let free = &self.arenas[0].free;
+        free.initial_range().end - free.total_available() > CROWDED_WORDS
     }
 
     /// Makes the room of what was removed before the last call free again.

@@ -1,5 +1,7 @@
 //! How much memory the maps get, and when.
 
+use awaitscope_proc::memory;
+
 use crate::loader::calls::NewMap;
 use crate::{Options, dotnet, preflight};
 
@@ -24,9 +26,10 @@ impl Sizes {
         // Half a second of samples of 1 KiB, and room for stacks while tables are compiled.
         let for_stacks = (samples * 8192).clamp(2 << 20, 4 << 20);
         let buffer_bytes = (samples * 512).clamp(for_stacks, 64 << 20);
+        let share = memory::share(16).clamp(2 << 20, 1 << 30);
         let version = preflight::version(&preflight::release());
         Self {
-            buffer_bytes: buffer_bytes.next_power_of_two() as u32,
+            buffer_bytes: (buffer_bytes.next_power_of_two() as u32).min(1 << share.ilog2()),
             threads: if options.switches { MAX_THREADS } else { 1 },
             allocates_late: version >= Some(FIRST_WITH_OWN_ALLOCATOR),
         }

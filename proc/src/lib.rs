@@ -10,6 +10,7 @@
 //! ```
 
 mod clock;
+pub mod memory;
 mod text;
 
 use std::fs;

@@ -51,7 +51,7 @@ pub use self::ring_state::{Lease, RingState};
 use self::thread_names::ThreadNames;
 use crate::cli::{Mode, Stacks};
 use crate::dotnet::Runtimes;
-use crate::naming::Message;
+use crate::naming::{Backlog, Message};
 use crate::stats::Stats;
 use crate::target;
 
@@ -89,6 +89,9 @@ pub struct Capture {
     keeps_physical: bool,
     /// For the naming thread, once some absences have ended.
     postponed: Vec<Message>,
+    backlog: Backlog,
+    /// What the samples in the outbox will add to that.
+    unsent_bytes: usize,
     /// The children of this process are recorded.
     launcher: Option<Pid>,
     /// Notices from before this time may be missing.
@@ -124,6 +127,8 @@ impl Capture {
             thread_names: None,
             keeps_physical: true,
             postponed: Vec::new(),
+            backlog: Backlog::default(),
+            unsent_bytes: 0,
             launcher: None,
             end_of_gap: 0,
             pause: SHORTEST_PAUSE,
@@ -131,6 +136,11 @@ impl Capture {
             last_sweep: Instant::now(),
             stats: Stats::new(mode),
         })
+    }
+
+    /// Samples that do not fit in there are lost.
+    pub fn mind(&mut self, backlog: Backlog) {
+        self.backlog = backlog;
     }
 
     pub fn name_threads(&mut self) {
@@ -222,6 +232,7 @@ impl Capture {
             self.keep_modules_in_use();
             self.stats.take_counters(self.shared.sampler.counters());
         }
+        self.unsent_bytes = 0;
         std::mem::take(&mut self.shared.outbox)
     }
 

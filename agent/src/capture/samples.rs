@@ -107,9 +107,7 @@ impl Capture {
     }
 
     fn pass_on(&mut self, done: Done, jit: Option<Sampled>) {
-        self.stats
-            .count(&done.stack, done.spent, done.end.name(), done.reason);
-        self.shared.outbox.push(Message::Sample(JoinedSample {
+        let sample = JoinedSample {
             thread: match &self.thread_names {
                 Some(names) => names.of(done.process, done.thread),
                 None => Thread::unnamed(done.process, done.thread),
@@ -121,7 +119,24 @@ impl Capture {
             without_stack: without_stack(done.end),
             kernel: done.kernel,
             jit,
-        }));
+        };
+        self.send(sample, done.end.name(), done.reason);
+    }
+
+    /// Counts it, as [`Stats::count`](crate::stats::Stats::count) does or as lost.
+    pub(super) fn send(
+        &mut self,
+        sample: JoinedSample,
+        walk_end: &'static str,
+        reason: Option<&'static str>,
+    ) {
+        let bytes = sample.bytes();
+        if !self.backlog.has_room(self.unsent_bytes, bytes) {
+            return self.stats.lose_unnamed(sample.spent);
+        }
+        self.unsent_bytes += bytes;
+        (self.stats).count(&sample.stack, sample.spent, walk_end, reason);
+        self.shared.outbox.push(Message::Sample(sample));
     }
 }
 

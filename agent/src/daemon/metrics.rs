@@ -167,6 +167,7 @@ type Labels = Vec<(&'static str, String)>;
 /// What is counted for the metrics alone.
 pub struct Instruments {
     pub join_latency: Histogram,
+    pub too_many_stacks: Counter,
     pub push: push::Metrics,
     requests: Family<Labels, Counter>,
     refusals: Family<Labels, Counter>,
@@ -181,6 +182,7 @@ impl Default for Instruments {
         last_reload_worked.set(1);
         Self {
             join_latency: Histogram::new(exponential_buckets(1.0 / 256.0, 2.0, 11)),
+            too_many_stacks: Counter::default(),
             push: push::Metrics::default(),
             requests: Family::default(),
             refusals: Family::default(),
@@ -261,6 +263,7 @@ pub fn text(state: &State) -> String {
     let ours = registry.sub_registry_with_prefix("awaitscope");
     let Instruments {
         join_latency,
+        too_many_stacks,
         requests,
         refusals,
         reloads,
@@ -271,6 +274,11 @@ pub fn text(state: &State) -> String {
         "join_latency_seconds",
         "From a sample to its logical stack",
         join_latency.clone(),
+    );
+    ours.register(
+        "samples_too_many_stacks",
+        "Samples whose callers there was no room for",
+        too_many_stacks.clone(),
     );
     ours.register(
         "http_requests",
@@ -332,11 +340,8 @@ fn sampling(scrape: &mut Scrape<'_>, state: &State) {
     let status = state.status();
     counts(scrape, &status.stats);
     let lost = [
-        (
-            "buffer_full",
-            status.stats.lost.saturating_sub(status.overflow),
-        ),
-        ("naming_behind", status.overflow),
+        ("buffer_full", status.stats.buffer_full()),
+        ("naming_behind", status.stats.naming_behind),
     ];
     scrape.by_reason("samples_lost", "Samples that are in no profile", lost);
     scrape.counter(
@@ -480,6 +485,7 @@ mod tests {
                 "frequency",
                 "lost",
                 "mode",
+                "naming_behind",
                 "seconds",
                 "truncated"
             ]

@@ -160,6 +160,7 @@ impl Daemon {
         let (asked, finished) = (Instant::now(), self.pipeline.finish());
         self.pusher.stop(asked);
         finished?;
+        self.state.history().close();
         console::say(format_args!(
             "Stopped: {}",
             self.state.status().stats.summary()

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use awaitscope_ebpf::{DotnetMaps, Options, Sampler, now};
+use awaitscope_proc::memory;
 use awaitscope_symbolizer::DebugSearch;
 use tokio::sync::oneshot;
 
@@ -19,7 +20,7 @@ use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::{Message, Naming};
-use crate::profile::{Detail, Profile};
+use crate::profile::{Detail, Profile, Room, Spelling};
 use crate::spent::{Scale, Spent};
 use crate::stats::Stats;
 
@@ -30,8 +31,10 @@ const PATIENCE_WITH_RUNTIMES: Duration = Duration::from_millis(1200);
 /// caches and costs as much as many samples. A query has one made at once.
 const LONGEST_TIME_BETWEEN_SAVES: Duration = Duration::from_secs(3);
 const SAMPLES_WORTH_A_TURN: usize = 256;
-/// Some 50 MB. They pile up while a debug file is fetched.
-const MOST_UNNAMED_SAMPLES: u64 = 50_000;
+/// Tens of thousands of samples.
+const MOST_UNNAMED_BYTES: usize = 64 << 20;
+/// Of the history's open capture, which ends long before.
+const MOST_PROFILE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sampling {
@@ -97,7 +100,7 @@ pub struct Pipeline {
     saved: (Instant, u64),
 }
 
-/// Passes messages to the naming thread, and drops the samples that it has no time for.
+/// Passes messages to the naming thread, many at a time.
 struct Outlet {
     state: Arc<State>,
     naming: Naming,
@@ -105,10 +108,8 @@ struct Outlet {
     held: Vec<Message>,
     frequency: u32,
     sent: u64,
-    dropped_samples: u64,
-    dropped_waits: u64,
     /// Of the pipelines before this one.
-    earlier: (Stats, u64),
+    earlier: Stats,
 }
 
 impl Pipeline {
@@ -132,9 +133,9 @@ impl Pipeline {
         let earlier = {
             let mut status = state.status();
             (status.scale, status.search) = (scale, search.clone());
-            (status.stats.clone(), status.overflow)
+            status.stats.clone()
         };
-        state.note_named(0);
+        state.note_named();
         let host = super::host_name();
         let (recorder, follower, began) =
             Recorder::new(state.clone(), format!("{} on {host}", mode.title()));
@@ -145,7 +146,11 @@ impl Pipeline {
             },
             scale,
             Detail::Stream,
-        );
+        )
+        .within(Room::new(
+            MOST_PROFILE_BYTES.min(memory::share(16)),
+            Spelling::Tree,
+        ));
         let naming = Naming::start(profile, search, Some(follower))?;
         naming.send(vec![began]);
         let records = match stacks {
@@ -157,6 +162,7 @@ impl Pipeline {
         let mut runtimes = Runtimes::new(maps, mode, stacks, sessions.sessions());
         runtimes.patience_at_end = PATIENCE_WITH_RUNTIMES;
         let mut capture = Capture::new(sampler, mode, stacks, runtimes)?;
+        capture.mind(naming.backlog().within(MOST_UNNAMED_BYTES));
         capture.name_threads();
         capture.rest_between_samples(scale.period);
         let outlet = Outlet {
@@ -165,8 +171,6 @@ impl Pipeline {
             held: Vec::new(),
             frequency: frequency * u32::from(mode.has_cpu()),
             sent: 0,
-            dropped_samples: 0,
-            dropped_waits: 0,
             earlier,
         };
         Ok(Self {
@@ -187,8 +191,7 @@ impl Pipeline {
     pub fn save(&mut self, waiting: Vec<oneshot::Sender<()>>) {
         let stats = self.tell_counts();
         self.saved = (Instant::now(), self.outlet.sent);
-        self.outlet
-            .send(self.recorder.order(stats, self.outlet.sent, waiting, false));
+        self.outlet.send(self.recorder.order(stats, waiting, false));
     }
 
     pub fn is_worth_saving(&self) -> bool {
@@ -214,10 +217,8 @@ impl Pipeline {
         let (last, stats) = self.capture.finish();
         self.outlet.send(last);
         let stats = self.outlet.tell(stats);
-        self.outlet.send(
-            self.recorder
-                .order(stats, self.outlet.sent, Vec::new(), true),
-        );
+        self.outlet
+            .send(self.recorder.order(stats, Vec::new(), true));
         let named = self.outlet.naming.finish();
         drop(self.sessions);
         named.map(drop)
@@ -226,27 +227,17 @@ impl Pipeline {
 
 impl Outlet {
     fn send(&mut self, mut messages: Vec<Message>) {
-        let (time, named) = (now(), self.state.named());
-        messages.retain(|message| {
+        let time = now();
+        for message in &messages {
             let Message::Sample(sample) = message else {
-                return true;
+                continue;
             };
-            let fits = self.sent.saturating_sub(named) < MOST_UNNAMED_SAMPLES;
-            match (fits, sample.spent == Spent::Cpu) {
-                (false, true) => self.dropped_samples += 1,
-                (false, false) => self.dropped_waits += 1,
-                (true, true) => {
-                    let latency = Duration::from_nanos(time.saturating_sub(sample.time));
-                    self.state
-                        .instruments
-                        .join_latency
-                        .observe(latency.as_secs_f64());
-                }
-                (true, false) => {}
+            self.sent += 1;
+            if sample.spent == Spent::Cpu {
+                let latency = Duration::from_nanos(time.saturating_sub(sample.time));
+                (self.state.instruments.join_latency).observe(latency.as_secs_f64());
             }
-            self.sent += u64::from(fits);
-            fits
-        });
+        }
         let can_wait = messages
             .iter()
             .all(|it| matches!(it, Message::Sample(_) | Message::Managed(..)));
@@ -258,15 +249,11 @@ impl Outlet {
 
     fn tell(&self, mut stats: Stats) -> Stats {
         stats.frequency = self.frequency;
-        stats.samples -= self.dropped_samples;
-        stats.lost += self.dropped_samples;
-        stats.waits.lose("naming_behind", self.dropped_waits);
         let mut total = stats.clone();
-        if self.earlier.0.taken > 0 || self.earlier.0.mode.has_waits() {
-            total.add(&self.earlier.0);
+        if self.earlier.taken > 0 || self.earlier.mode.has_waits() {
+            total.add(&self.earlier);
         }
-        let mut status = self.state.status();
-        (status.stats, status.overflow) = (total, self.earlier.1 + self.dropped_samples);
+        self.state.status().stats = total;
         stats
     }
 }

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use awaitscope_ebpf::now;
 use tokio::sync::oneshot;
 
+use super::history::{Date, JUMP};
 use super::state::State;
 use crate::naming::{Follower, Message, News, Progress};
 use crate::profile::Profile;
@@ -20,8 +21,8 @@ use crate::stats::Stats;
 
 /// A window takes this long at most to end with the history's capture.
 const SLACK: Duration = Duration::from_secs(1);
-/// The time of day has been set if it is this far from where the samples' clock puts it.
-const JUMP: Duration = Duration::from_secs(1);
+/// A capture ends when its stacks take this much memory, or half of what they may.
+const CROWDED_BYTES: usize = 32 << 20;
 
 /// Gets each window as a complete capture, on the naming thread.
 pub type Sink = Arc<dyn Fn(Vec<u8>) + Send + Sync>;
@@ -29,7 +30,7 @@ pub type Sink = Arc<dyn Fn(Vec<u8>) + Send + Sync>;
 /// A time by both clocks.
 #[derive(Clone, Copy)]
 struct Moment {
-    of_day: SystemTime,
+    date: Date,
     since_start: Duration,
 }
 
@@ -45,8 +46,6 @@ struct Order {
     /// The window ends, and this gets the next one.
     next_window: Option<Option<Sink>>,
     is_last: bool,
-    /// The samples that the naming thread has been sent so far.
-    sent: u64,
     waiting: Vec<oneshot::Sender<()>>,
 }
 
@@ -65,9 +64,9 @@ impl Recorder {
     /// The message is the first for the naming thread.
     pub fn new(state: Arc<State>, title: String) -> (Self, Box<dyn Follower>, Message) {
         let (orders, received) = channel();
-        let (of_day, clock_at_start) = (SystemTime::now(), now());
+        let (date, clock_at_start) = (Date::now(), now());
         let start = Moment {
-            of_day,
+            date,
             since_start: Duration::ZERO,
         };
         let writer = Writer {
@@ -90,7 +89,7 @@ impl Recorder {
         (
             recorder,
             Box::new(writer),
-            Message::Began(of_day, clock_at_start),
+            Message::Began(date.of_day, clock_at_start),
         )
     }
 
@@ -107,7 +106,7 @@ impl Recorder {
 
     fn now(&self) -> Moment {
         Moment {
-            of_day: SystemTime::now(),
+            date: Date::now(),
             since_start: Duration::from_nanos(now() - self.clock_at_start),
         }
     }
@@ -120,14 +119,13 @@ impl Recorder {
     pub fn order(
         &mut self,
         stats: Stats,
-        sent: u64,
         waiting: Vec<oneshot::Sender<()>>,
         is_last: bool,
     ) -> Vec<Message> {
         let at = self.now();
         let age = at.after(self.capture_began);
-        let expected = self.capture_began.of_day + age;
-        let jump = (at.of_day.duration_since(expected)).unwrap_or_else(|back| back.duration());
+        let expected = self.capture_began.date.of_day + age;
+        let jump = (at.date.of_day.duration_since(expected)).unwrap_or_else(|back| back.duration());
         let window_is_due = self.window_is_due(at);
         // A window ends with the capture, so two that are nearly due go together.
         let slack = if window_is_due { SLACK } else { Duration::ZERO };
@@ -149,7 +147,6 @@ impl Recorder {
             ends_capture,
             next_window,
             is_last,
-            sent,
             waiting,
         });
         let progress = Progress {
@@ -176,7 +173,7 @@ struct Piece {
 
 impl Piece {
     fn new(title: &str, began: Moment, before: Stats) -> Self {
-        let encoder = Encoder::new(title.into()).since(began.of_day, began.since_start);
+        let encoder = Encoder::new(title.into()).since(began.date.of_day, began.since_start);
         Self {
             encoder,
             began,
@@ -233,7 +230,7 @@ impl Writer {
         );
         self.capture_bytes += bytes.len() as u64;
         let began = self.capture.began;
-        let span = (began.of_day, began.of_day + order.at.after(began));
+        let span = (began.date, order.at.after(began));
         let mut history = self.state.history();
         history.append(span, &bytes, news.samples.len() as u64);
         if order.ends_capture {
@@ -256,7 +253,16 @@ impl Follower for Writer {
             (self.capture, self.capture_bytes) =
                 (Piece::new(&self.title, order.at, stats.clone()), 0);
         }
-        self.state.capture_bytes.store(self.capture_bytes, Relaxed);
+        let is_crowded = profile.bytes() > CROWDED_BYTES.min(profile.room.most() / 2);
+        let bytes = match is_crowded && !order.ends_capture {
+            true => u64::MAX,
+            false => self.capture_bytes,
+        };
+        self.state.capture_bytes.store(bytes, Relaxed);
+        if let Some(is_cut) = profile.cut_stacks() {
+            let cut = news.samples.iter().filter(|it| is_cut(it.logical));
+            (self.state.instruments.too_many_stacks).inc_by(cut.count() as u64);
+        }
         if let Some((window, _)) = self.window.as_mut().filter(|_| !news.samples.is_empty()) {
             window.encoder.samples(profile, 0, &news.samples);
         }
@@ -268,7 +274,7 @@ impl Follower for Writer {
             let next = next.filter(|_| !order.is_last);
             self.window = next.map(|sink| (Piece::new(&self.title, order.at, stats), sink));
         }
-        self.state.note_named(order.sent);
+        self.state.note_named();
         for waiting in order.waiting {
             // Its request may be over.
             let _ = waiting.send(());

@@ -30,8 +30,6 @@ pub struct Status {
     /// As of the last request for them.
     pub targets: Arc<[Target]>,
     pub processes_missed: u64,
-    /// Samples that were dropped because naming was too far behind. They also count as lost.
-    pub overflow: u64,
     pub history: history::Settings,
 }
 
@@ -51,9 +49,8 @@ pub struct State {
     /// A byte in the one wakes the capture thread at the other.
     bell: (UnixStream, UnixStream),
     pub instruments: Instruments,
-    /// Of the history's open capture.
+    /// Of the history's open capture, or `u64::MAX` if its stacks take much memory.
     pub capture_bytes: AtomicU64,
-    named: AtomicU64,
     /// When the naming thread last carried out an order, by the samples' clock.
     named_at: AtomicU64,
 }
@@ -73,7 +70,6 @@ impl State {
                 search: DebugSearch::default(),
                 targets: Arc::default(),
                 processes_missed: 0,
-                overflow: 0,
                 history: history.settings().clone(),
             }),
             history: Mutex::new(history),
@@ -81,7 +77,6 @@ impl State {
             bell: pair().context("cannot make a socket; raise the limit on open files")?,
             instruments: Instruments::default(),
             capture_bytes: AtomicU64::new(0),
-            named: AtomicU64::new(0),
             named_at: AtomicU64::new(now()),
         })
     }
@@ -132,14 +127,8 @@ impl State {
         std::mem::take(&mut locked(&self.wishes))
     }
 
-    pub fn note_named(&self, samples: u64) {
-        self.named.store(samples, Relaxed);
+    pub fn note_named(&self) {
         self.named_at.store(now(), Relaxed);
-    }
-
-    /// How many of the samples that it was sent the naming thread is through with.
-    pub fn named(&self) -> u64 {
-        self.named.load(Relaxed)
     }
 
     /// A few seconds at most, unless debug files are being fetched or loaded.

@@ -14,8 +14,9 @@ use crate::profile::{
     Timeline, Tree,
 };
 
-/// Past this many spots, nodes and samples, about 100 MB, the stacks are named with what is known.
-const MAX_SIZE: usize = 2_000_000;
+const SPOT_BYTES: usize = 256;
+/// Of a node or a sample.
+const ENTRY_BYTES: usize = 64;
 /// Past this many, the times of samples are rounded.
 const MOST_EXACT_SAMPLES: usize = 256 << 10;
 /// The samples of one stack are named in at most this many runs.
@@ -75,7 +76,7 @@ impl HeldStacks {
             tree: Tree::default(),
             threads: IndexSet::default(),
             timeline: Timeline::new(match profile.detail {
-                Detail::EverySample => MAX_SIZE,
+                Detail::EverySample => usize::MAX,
                 _ => MOST_EXACT_SAMPLES,
             }),
             undrafted: profile.fresh.is_some().then(Vec::new),
@@ -102,8 +103,9 @@ impl HeldStacks {
         self.undrafted.iter_mut().for_each(|all| all.push(sample));
     }
 
-    pub fn is_full(&self) -> bool {
-        self.spots.len() + self.tree.nodes().len() + self.timeline.samples().len() >= MAX_SIZE
+    pub fn bytes(&self) -> usize {
+        (self.spots.len() + self.threads.len()) * SPOT_BYTES
+            + (self.tree.nodes().len() + self.timeline.samples().len()) * ENTRY_BYTES
     }
 
     /// The samples since the last call, named with what is known by now. They stay held.
@@ -153,6 +155,7 @@ impl HeldStacks {
         let groups = samples.chunk_by(|one, other| stacks(one) == stacks(other));
         for run in groups.flat_map(|group| group.chunks(group.len().div_ceil(MAX_RUNS))) {
             let (from, to) = (run[0].time, run[run.len() - 1].time.saturating_add(error));
+            profile.turn_to(self.threads[run[0].thread.0 as usize].process.pid);
             let mut has_gap = false;
             let mut named = |held: StackId| {
                 let frames = Vec::from_iter(self.tree.path(held, true).into_iter().map(|node| {
@@ -160,7 +163,7 @@ impl HeldStacks {
                     let frame = self.frame(node.frame, span, &sources, profile, &mut has_gap);
                     (frame, node.flags)
                 }));
-                profile.tree.insert_all(frames)
+                profile.insert_stack(frames)
             };
             let (logical, physical) = (named(run[0].logical), named(run[0].physical));
             for sample in run {

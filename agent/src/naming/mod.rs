@@ -1,6 +1,7 @@
 //! Names joined stacks and adds them to the profile, on a thread of its own: reading DWARF can
 //! take seconds, and lanes must be emptied meanwhile.
 
+mod backlog;
 mod follower;
 mod generated;
 mod kernel;
@@ -18,12 +19,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use awaitscope_stitch::LogicalStack;
 use awaitscope_symbolizer::{DebugSearch, FileOffset};
 
+pub use self::backlog::Backlog;
 pub use self::follower::{Follower, News, Progress};
 pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
@@ -133,7 +135,9 @@ pub enum Message {
 }
 
 pub struct Naming {
-    work: Sender<Vec<Message>>,
+    /// Each batch with its part of the backlog.
+    work: Sender<(Vec<Message>, usize)>,
+    backlog: Backlog,
     thread: JoinHandle<Profile>,
 }
 
@@ -144,15 +148,18 @@ impl Naming {
         search: DebugSearch,
         follower: Option<Box<dyn Follower>>,
     ) -> Result<Self> {
-        let (work, batches) = channel::<Vec<Message>>();
+        let (work, batches) = channel::<(Vec<Message>, usize)>();
+        let backlog = Backlog::default();
+        let unnamed = backlog.clone();
         let thread = std::thread::Builder::new()
             .name("naming".into())
             .spawn(move || {
                 let mut namer = Namer::new(profile, search, follower);
-                for batch in batches {
+                for (batch, bytes) in batches {
                     let frees = (batch.iter())
                         .any(|it| matches!(it, Message::ModuleGone(_) | Message::Renew));
                     batch.into_iter().for_each(|message| namer.take(message));
+                    unnamed.remove(bytes);
                     namer.rest_if_due();
                     if frees {
                         give_back_free_memory();
@@ -161,13 +168,30 @@ impl Naming {
                 namer.into_profile()
             });
         let thread = thread.context("cannot start a thread; raise the limit on processes")?;
-        Ok(Self { work, thread })
+        Ok(Self {
+            work,
+            backlog,
+            thread,
+        })
     }
 
     pub fn send(&self, batch: Vec<Message>) {
         if !batch.is_empty() {
+            let bytes = self.backlog.add(&batch);
             // If the thread has died, `finish` says so.
-            let _ = self.work.send(batch);
+            let _ = self.work.send((batch, bytes));
+        }
+    }
+
+    /// For a sender that cannot wait, and drops what does not fit.
+    pub fn backlog(&self) -> Backlog {
+        self.backlog.clone()
+    }
+
+    /// For one that can.
+    pub fn wait_for_room(&self) {
+        while !self.backlog.has_room(0, 0) && !self.has_ended() {
+            std::thread::sleep(Duration::from_millis(5));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use awaitscope_proc::memory;
 use awaitscope_stitch::{Cause, Context, LogicalStack, Names, Role, Shown, Step};
 use awaitscope_symbolizer::DebugSearch;
 use rustc_hash::FxHashMap;
@@ -16,13 +17,17 @@ use super::slots::Slots;
 use super::stacks::{Pending, Presented, Wanted};
 use super::thrift::Thrift;
 use super::{JoinedSample, Message, ModuleId, Place, RuntimeId};
-use crate::profile::{Activity, Frame, FrameId, Kind, Profile};
+use crate::profile::{Activity, Frame, FrameId, Kind, Profile, TOO_MANY_STACKS};
 use crate::spent::Spent;
 use crate::worst::LONG_POLL;
 
 const SAMPLES_BETWEEN_SETTLING: u64 = 256;
-/// Some 10 MB. Past this, a renewal forgets them, so that code which comes and goes cannot pile up.
-const MOST_KEPT_FRAMES: usize = 50_000;
+/// Past this, a renewal forgets the frames of all addresses.
+const MOST_KEPT_BYTES: usize = 16 << 20;
+/// What an entry of `named` takes.
+const NAMED_BYTES: usize = 96;
+/// Of the stacks that wait for JITs, all processes together. Past this they are named with what is known.
+const MOST_HELD_BYTES: usize = 256 << 20;
 const SPAWN_BLOCKING: &str = "awaitscope_sdk::task::spawn_blocking";
 
 /// Frames that look the same can differ in their role.
@@ -38,6 +43,8 @@ pub struct Namer {
     kernel: Option<Kernel>,
     thrift: Thrift,
     named: FxHashMap<(Place, bool), Box<[Named]>>,
+    /// The latest frames that the profile had no room for.
+    unkept: Box<[Named]>,
     repeats: Repeats,
     /// By the address of their names.
     held: FxHashMap<usize, HeldStacks>,
@@ -66,6 +73,7 @@ impl Namer {
             kernel: None,
             thrift: Thrift::start(),
             named: FxHashMap::default(),
+            unkept: Box::default(),
             repeats: Repeats::default(),
             held: FxHashMap::default(),
             holds: 0,
@@ -135,11 +143,19 @@ impl Namer {
         self.profile.problems.extend(problems);
     }
 
+    /// Only the frames of code that is still there stay, so that what comes and goes cannot pile up.
     fn renew(&mut self) {
-        let keeps_frames = self.profile.frames().len().max(self.named.len()) < MOST_KEPT_FRAMES;
-        self.profile.renew(keeps_frames);
+        let old = self.profile.renew();
         self.repeats = Repeats::default();
-        if !keeps_frames {
+        (self.named).retain(|(place, _), _| !matches!(place, Place::Anonymous(_)));
+        let mut kept = vec![None; old.frames().len()];
+        for (id, _) in self.named.values_mut().flatten() {
+            let frame = || self.profile.intern(old.frame(*id).clone());
+            *id = *kept[id.0 as usize].get_or_insert_with(frame);
+        }
+        let bytes = self.profile.bytes() + self.named.len() * NAMED_BYTES;
+        if bytes > MOST_KEPT_BYTES.min(self.profile.room.most() / 3) {
+            self.profile.renew();
             self.named = FxHashMap::default();
         }
     }
@@ -166,11 +182,23 @@ impl Namer {
         }
     }
 
+    fn make_room_for_held(&mut self) {
+        let sizes = self.held.values().map(HeldStacks::bytes);
+        if sizes.clone().sum::<usize>() > MOST_HELD_BYTES.min(memory::share(16)) {
+            let largest = sizes.max();
+            self.settle(|held| Some(held.bytes()) == largest);
+        }
+    }
+
     fn add(&mut self, mut sample: JoinedSample) {
         self.samples += 1;
         if self.samples.is_multiple_of(SAMPLES_BETWEEN_SETTLING) {
-            self.settle(|held| held.names.is_complete() || held.is_full());
+            self.settle(|held| held.names.is_complete());
         }
+        if sample.jit.is_some() {
+            self.make_room_for_held();
+        }
+        self.profile.turn_to(sample.thread.process.pid);
         if let Spent::Waiting(_, cause @ Cause::Unknown) = &mut sample.spent
             && let Some(&Step::Waiting(Place::Managed(runtime, place))) = sample.stack.steps.last()
         {
@@ -198,7 +226,8 @@ impl Namer {
             let presented = Presented::new(wanted, &sample, (stack, physical), self);
             self.note_interval(listed, &presented.shown);
             if let Some(measure) = measure {
-                let stacks = (presented.complete(&sample, self)).insert(&mut self.profile.tree);
+                let stacks =
+                    (presented.complete(&sample, self)).insert(|it| self.profile.insert_stack(it));
                 self.profile.add(sample.measured(measure, stacks));
             }
             return;
@@ -215,7 +244,9 @@ impl Namer {
         let presented = Presented::new(wanted, &sample, stacks, &mut Slots::new(self, &mut held));
         self.note_interval(listed, &presented.shown);
         if let Some(measure) = measure {
-            let stacks = presented.complete(&sample, self).insert(&mut held.tree);
+            let stacks = presented
+                .complete(&sample, self)
+                .insert(|it| held.tree.insert_all(it));
             held.add(sample.measured(measure, stacks));
         }
         self.held.insert(key, held);
@@ -233,8 +264,11 @@ impl Namer {
             sample.kernel.clone_from(&shape.kernel);
             let stacks = (shape.stack.clone(), shape.physical.clone());
             let presented = Presented::new(Wanted::by(&self.profile), &sample, stacks, self);
-            let stacks = (presented.complete(&sample, self)).insert(&mut self.profile.tree);
-            self.repeats.add(shape, stacks);
+            let stacks =
+                (presented.complete(&sample, self)).insert(|it| self.profile.insert_stack(it));
+            if !self.profile.room.is_full() {
+                self.repeats.add(shape, stacks);
+            }
             stacks
         });
         self.weight = (self.weight).saturating_add(self.profile.scale.weight(activity, weight));
@@ -348,6 +382,14 @@ impl Names for Namer {
     fn frames(&mut self, place: Place, suspended: bool) -> &[Named] {
         if !self.named.contains_key(&(place, suspended)) {
             let frames = self.look_up(place, suspended);
+            let is_stand_in = |it: &Named| *self.profile.frame(it.0).name == *TOO_MANY_STACKS;
+            if self.profile.room.is_full() && frames.iter().any(is_stand_in) {
+                self.unkept = frames;
+                return &self.unkept;
+            }
+            if self.named.len() * NAMED_BYTES > self.profile.room.most() / 2 {
+                self.named.clear();
+            }
             self.named.insert((place, suspended), frames);
         }
         &self.named[&(place, suspended)]

@@ -9,7 +9,7 @@ use awaitscope_stitch::{
 use super::namer::Namer;
 use super::{JoinedSample, Place};
 use crate::cli::Stacks;
-use crate::profile::{Detail, Flags, FrameId, Kind, Profile, StackId, Tree};
+use crate::profile::{Detail, Flags, FrameId, Kind, Profile, StackId};
 use crate::spent::Spent;
 
 /// A frame of the profile, or one that a JIT may still name.
@@ -93,11 +93,11 @@ pub struct Completed<F> {
 
 impl<F: Pending> Completed<F> {
     /// The logical stack and the physical one. Where nothing was joined, they are the same.
-    pub fn insert(self, tree: &mut Tree<F>) -> (StackId, StackId) {
-        let shown = tree.insert_all(self.shown);
+    pub fn insert(self, mut insert: impl FnMut(Vec<(F, Flags)>) -> StackId) -> (StackId, StackId) {
+        let shown = insert(self.shown);
         match self.view {
             Stacks::Physical => (shown, shown),
-            Stacks::Logical => (shown, tree.insert_all(self.physical.unwrap_or_default())),
+            Stacks::Logical => (shown, insert(self.physical.unwrap_or_default())),
         }
     }
 }

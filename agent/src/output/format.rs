@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::file::STANDARD_OUTPUT;
 use super::{Shown, firefox, folded, html, otlp, perf_script, pprof, speedscope, svg};
-use crate::profile::Detail;
+use crate::profile::{Detail, Spelling};
 use crate::saved;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,14 @@ impl Format {
             Self::Folded | Self::Pprof | Self::Svg => Detail::Totals,
             Self::Firefox | Self::Html | Self::Otlp | Self::Speedscope => Detail::Timeline,
             Self::Capture | Self::PerfScript => Detail::EverySample,
+        }
+    }
+
+    pub fn spelling(self) -> Spelling {
+        match self {
+            Self::Capture | Self::Html | Self::PerfScript => Spelling::Tree,
+            Self::Firefox | Self::Otlp | Self::Pprof | Self::Speedscope => Spelling::Numbers,
+            Self::Folded | Self::Svg => Spelling::Text,
         }
     }
 

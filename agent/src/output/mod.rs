@@ -14,6 +14,7 @@ mod svg;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -25,7 +26,7 @@ pub use self::html::data::pack as page_data;
 pub use self::html::live as live_page;
 use crate::console;
 use crate::naming::unnamed;
-use crate::profile::{About, Detail, Profile};
+use crate::profile::{About, Detail, Profile, Spelling, TOO_MANY_STACKS};
 use crate::saved::Stream;
 use crate::stats::Stats;
 use crate::worst::Worst;
@@ -67,11 +68,27 @@ pub struct Shown<'a> {
     pub base: Option<&'a Recording>,
 }
 
+impl Shown<'_> {
+    /// What the user should know beside the summary, each with its remedy.
+    pub fn warnings(self) -> Vec<String> {
+        let cut = self.profile.cut_weight();
+        let all = self.profile.scale.shown(self.profile.total());
+        let cut = (cut > 0).then(|| {
+            format!(
+                "{:.1}% of the profile is under {TOO_MANY_STACKS}, since its distinct stacks did not fit in memory; record for a shorter time, or give awaitscope more memory",
+                100.0 * cut as f64 / all as f64
+            )
+        });
+        self.stats.warnings().into_iter().chain(cut).collect()
+    }
+}
+
 /// What `--stats` writes.
 #[derive(Serialize)]
 pub struct Figures<'a> {
     #[serde(flatten)]
     stats: &'a Stats,
+    too_many_stacks: u64,
     #[serde(flatten)]
     worst: Option<Worst>,
 }
@@ -83,7 +100,11 @@ impl<'a> Figures<'a> {
             .mode
             .has_waits()
             .then(|| Worst::of(profile));
-        Self { stats, worst }
+        Self {
+            stats,
+            too_many_stacks: profile.cut_weight(),
+            worst,
+        }
     }
 }
 
@@ -128,6 +149,11 @@ impl Outputs {
         details.chain(stream).max().unwrap_or_default()
     }
 
+    pub fn spelling(&self) -> Spelling {
+        let spellings = self.profiles.iter().map(|(_, format)| format.spelling());
+        spellings.max().unwrap_or_default()
+    }
+
     /// Writes every file that can be written, and ends with the summary. False if one could not.
     pub fn write(self, shown: Shown<'_>) -> bool {
         let streamed = self
@@ -165,7 +191,7 @@ fn summarize(shown: Shown<'_>, worst: Option<Worst>) {
     if let Some(cost) = shown.stats.cost() {
         console::say(format_args!("note: {cost}"));
     }
-    shown.stats.warnings().iter().for_each(console::warn);
+    shown.warnings().iter().for_each(console::warn);
     let worst = worst.filter(|_| shown.about.scale.mode.has_waits());
     (worst.iter().flat_map(Worst::lines)).for_each(console::say);
     match shown.base {
@@ -176,6 +202,13 @@ fn summarize(shown: Shown<'_>, worst: Option<Worst>) {
             console::say(format_args!("After: {}", shown.about.summary));
         }
     }
+}
+
+/// A write past `ulimit -f` then fails as on a full disk. Unlike an ignored signal, a handler does
+/// not pass to a command.
+pub fn survive_the_limit_on_file_size() {
+    // It fails only for a signal that cannot be caught.
+    let _ = signal_hook::flag::register(libc::SIGXFSZ, Arc::default());
 }
 
 pub fn warn_of_problems(profile: &Profile) {

@@ -57,6 +57,10 @@ impl Filter {
         !(self.frames.is_empty() && self.unwanted_frames.is_empty())
     }
 
+    pub(super) fn passes(&self, time: u64, thread: &Thread) -> bool {
+        self.passes_time(time) && self.passes_thread(thread)
+    }
+
     fn passes_time(&self, time: u64) -> bool {
         let time = Duration::from_nanos(time);
         self.from.is_none_or(|from| time >= from) && self.to.is_none_or(|to| time < to)
@@ -108,7 +112,7 @@ impl Sieve {
         frame: impl Fn(FrameId) -> &'a Frame,
     ) -> bool {
         let filter = &self.filter;
-        let passes = filter.passes_time(time) && filter.passes_thread(thread);
+        let passes = filter.passes(time, thread);
         if !passes || !filter.has_frames() {
             return passes;
         }

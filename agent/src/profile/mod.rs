@@ -2,20 +2,23 @@
 
 mod filter;
 mod frame;
+mod room;
 mod timeline;
 mod totals;
 mod tree;
 
 use std::time::{Duration, SystemTime};
 
+use awaitscope_proc::memory;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 pub use self::filter::Filter;
 use self::filter::Sieve;
 pub use self::frame::{Frame, FrameId, Kind, Labels, ProcessLabel, Thread, ThreadId};
+pub use self::room::{Room, Spelling, TOO_MANY_STACKS};
 pub use self::timeline::{Activity, Sample, Timeline};
-use self::totals::Totals;
+use self::totals::{Change, Totals};
 pub use self::tree::{Flags, Node, StackId, Tree};
 use crate::cli::{Mode, Stacks, View};
 use crate::spent::Scale;
@@ -90,6 +93,7 @@ pub struct Profile {
     pub scale: Scale,
     pub recorded: Recorded,
     pub detail: Detail,
+    pub room: Room,
     frames: IndexSet<Frame, FxBuildHasher>,
     pub tree: Tree,
     threads: IndexSet<Thread, FxBuildHasher>,
@@ -122,13 +126,14 @@ impl Profile {
                 stacks: view.stacks,
             },
             detail,
+            room: Room::default(),
             frames: IndexSet::default(),
             tree: Tree::default(),
             threads: IndexSet::default(),
             totals: Totals::default(),
             timeline: Timeline::new(match detail {
                 Detail::EverySample => usize::MAX,
-                _ => MOST_SAMPLES,
+                _ => MOST_SAMPLES.min(memory::share(32) / size_of::<Sample>()),
             }),
             fresh: None,
             sieve: Sieve::default(),
@@ -143,21 +148,25 @@ impl Profile {
         Self { sieve, ..self }
     }
 
+    pub fn within(self, room: Room) -> Self {
+        Self { room, ..self }
+    }
+
     /// In the recording whose samples come next, by the time since its start.
     pub fn filter_times(&mut self, from: Duration, to: Duration) {
         (self.sieve.filter.from, self.sieve.filter.to) = (Some(from), Some(to));
     }
 
-    /// Forgets all samples and what was said of them. The recording goes on.
-    pub fn renew(&mut self, keeps_frames: bool) {
-        let frames = keeps_frames.then(|| std::mem::take(&mut self.frames));
-        *self = Self {
-            frames: frames.unwrap_or_default(),
+    /// Forgets all samples and what was said of them, and returns that. The recording goes on.
+    pub fn renew(&mut self) -> Self {
+        let new = Self {
             fresh: self.fresh.as_ref().map(|_| Vec::new()),
+            room: self.room.emptied(),
             start: self.start,
             origin: self.origin,
             ..Self::new(self.view, self.scale, self.detail)
         };
+        std::mem::replace(self, new)
     }
 
     /// Call after the last sample. One from before `start` moves there.
@@ -202,10 +211,6 @@ impl Profile {
         self.origin.0.saturating_sub(self.origin.1)
     }
 
-    pub fn intern(&mut self, frame: Frame) -> FrameId {
-        FrameId(self.frames.insert_full(frame).0 as u32)
-    }
-
     pub fn frame(&self, id: FrameId) -> &Frame {
         &self.frames[id.0 as usize]
     }
@@ -239,7 +244,7 @@ impl Profile {
             return;
         }
         if weight > 0 {
-            (self.totals).add(sample.thread.process.clone(), stack, weight);
+            self.add_to_totals(&mut sample, weight);
         }
         if self.detail > Detail::Totals && sample.weight > 0 {
             let sample = self.placed(sample);
@@ -250,10 +255,44 @@ impl Profile {
         }
     }
 
+    fn add_to_totals(&mut self, sample: &mut Sample<&Thread>, weight: u64) {
+        let mut key = (
+            sample.thread.process.clone(),
+            sample.stack(self.view.stacks),
+        );
+        if self.room.is_full() && !self.totals.has(&key) {
+            key.1 = self.cut_short(self.tree.leaf(key.1).map(|leaf| leaf.frame));
+            sample.logical = key.1;
+            if sample.physical != StackId::EMPTY {
+                sample.physical = key.1;
+            }
+        }
+        let stack = key.1;
+        match self.totals.add(key, weight) {
+            Change::None => {}
+            Change::Added => self.room.spelled_bytes += self.spelled_bytes(stack),
+            Change::Merged => {
+                self.room.spelled_bytes = self.totals().map(|it| self.spelled_bytes(it.1)).sum();
+            }
+        }
+    }
+
+    /// Whether the filter takes a sample of this time and thread away, whatever its stack.
+    pub fn is_unwanted(&self, time: u64, thread: &Thread) -> bool {
+        !(self.sieve.filter).passes(time.saturating_sub(self.origin.0), thread)
+    }
+
     /// The same sample in this profile's terms, without adding it.
     pub fn placed(&mut self, sample: Sample<&Thread>) -> Sample {
         let known = self.threads.get_index_of(sample.thread);
-        let thread = known.unwrap_or_else(|| self.threads.insert_full(sample.thread.clone()).0);
+        let thread = known.unwrap_or_else(|| {
+            let Thread { process, id, .. } = sample.thread;
+            let new = match self.room.is_full() && *id != 0 {
+                true => Thread::unnamed(process.clone(), process.pid),
+                false => sample.thread.clone(),
+            };
+            self.threads.insert_full(new).0
+        });
         Sample {
             time: (sample.time.saturating_sub(self.origin.0)).saturating_add(self.origin.1),
             ..sample.on(ThreadId(thread as u32))
@@ -329,7 +368,7 @@ impl Profile {
 
     /// One CPU sample of the process `pid`.
     pub fn add_for_test(&mut self, pid: u32, stack: &[FrameId]) {
-        let stack = (self.tree).insert_all(stack.iter().map(|&frame| (frame, Flags::NONE)));
+        let stack = self.insert_stack(stack.iter().map(|&it| (it, Flags::NONE)).collect());
         let name = "app".into();
         self.add(Sample {
             time: self.samples().len() as u64,

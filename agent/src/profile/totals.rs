@@ -10,6 +10,13 @@ use super::{ProcessLabel, StackId};
 /// Past this many processes, the half with the fewest samples are told apart by name alone.
 const MOST_PROCESSES: usize = 1024;
 
+/// What a sample has done to the entries.
+pub enum Change {
+    None,
+    Added,
+    Merged,
+}
+
 #[derive(Debug, Default)]
 pub struct Totals {
     by_stack: IndexMap<(ProcessLabel, StackId), u64, FxBuildHasher>,
@@ -18,17 +25,28 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add(&mut self, process: ProcessLabel, stack: StackId, weight: u64) {
-        let of_process = self.by_pid.entry(process.pid).or_default();
-        for total in [
-            of_process,
-            self.by_stack.entry((process, stack)).or_default(),
-        ] {
+    pub fn add(&mut self, key: (ProcessLabel, StackId), weight: u64) -> Change {
+        let before = self.len();
+        let of_process = self.by_pid.entry(key.0.pid).or_default();
+        for total in [of_process, self.by_stack.entry(key).or_default()] {
             *total = total.saturating_add(weight);
         }
         if self.by_pid.len() > MOST_PROCESSES {
             self.merge_light_processes();
+            return Change::Merged;
         }
+        match self.len() > before {
+            true => Change::Added,
+            false => Change::None,
+        }
+    }
+
+    pub fn has(&self, key: &(ProcessLabel, StackId)) -> bool {
+        self.by_stack.contains_key(key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_stack.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ProcessLabel, StackId, u64)> {
@@ -58,7 +76,7 @@ mod tests {
         let mut totals = Totals::default();
         for pid in (0..5000).chain([4000; 9]).chain(5000..10_000) {
             let name = "job".into();
-            totals.add(ProcessLabel::new(pid, name), StackId(1), 1);
+            totals.add((ProcessLabel::new(pid, name), StackId(1)), 1);
         }
         let counts = totals.iter().map(|(it, _, count)| (it.single_pid(), count));
         let counts = FxHashMap::from_iter(counts);

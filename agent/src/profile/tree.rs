@@ -82,6 +82,19 @@ impl<F: Copy + Eq + Hash> Tree<F> {
         stack.into_iter().fold(StackId::EMPTY, callee)
     }
 
+    /// The same if it is there already.
+    pub fn find(&self, stack: &[(F, Flags)]) -> Option<StackId> {
+        let callee = |caller, &(frame, flags): &(F, Flags)| {
+            let index = self.0.get_index_of(&Node {
+                caller,
+                frame,
+                flags,
+            })?;
+            Some(StackId(index as u32 + 1))
+        };
+        stack.iter().try_fold(StackId::EMPTY, callee)
+    }
+
     /// Callers come before their callees.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = Node<F>> + Clone {
         self.0.iter().copied()

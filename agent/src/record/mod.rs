@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use awaitscope_ebpf::{Options, Pid, Sampler, now};
+use awaitscope_proc::memory;
 
 pub use self::command::Launched;
 pub use self::priority::Precedence;
@@ -22,13 +23,14 @@ use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::{Follower, Message, Naming, Progress};
 use crate::output::{Outputs, Recording};
-use crate::profile::{About, Detail, Profile};
+use crate::profile::{About, Detail, Profile, Room, Spelling};
 use crate::spent::Scale;
 use crate::stats::Stats;
 use crate::{console, target};
 
 /// What a capture can lack if awaitscope is killed.
 const TIME_BETWEEN_SAVES: Duration = Duration::from_secs(1);
+const MOST_PROFILE_BYTES: usize = 4 << 30;
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     let (results, mode) = (
@@ -58,7 +60,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         .stream(&title)
         .map(|it| Box::new(it) as Box<dyn Follower>);
     let mut next_save = stream.is_some().then_some(Duration::ZERO);
-    let profile = Profile::new(results.view, scale, outputs.detail());
+    let profile =
+        Profile::new(results.view, scale, outputs.detail()).within(room(outputs.spelling()));
     let naming = Naming::start(profile, search, stream)?;
     let mut sessions = SessionThread::start(
         mode,
@@ -72,6 +75,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let port = port.transpose()?;
     let runtimes = Runtimes::new(dotnet_maps, mode, results.view.stacks, sessions.sessions());
     let mut capture = Capture::new(sampler, mode, results.view.stacks, runtimes)?;
+    capture.mind(naming.backlog());
     if outputs.detail() > Detail::Totals {
         capture.name_threads();
     } else {
@@ -133,6 +137,11 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     // Only now: the command may start a runtime as it ends.
     drop(sessions);
     Ok(if written? { status } else { ExitCode::FAILURE })
+}
+
+/// For a profile that grows beside its targets.
+pub fn room(spelling: Spelling) -> Room {
+    Room::new(MOST_PROFILE_BYTES.min(memory::share(4)), spelling)
 }
 
 /// Each of `pids` once, and the handles that tell of their ends.

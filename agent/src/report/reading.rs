@@ -9,8 +9,9 @@ use super::{nettrace_alone, sampled};
 use crate::cli::{Mode, Report, Stacks};
 use crate::console;
 use crate::output::Recording;
-use crate::profile::{About, Detail, Profile, Recorded};
+use crate::profile::{About, Detail, Profile, Recorded, Room};
 use crate::saved::Saved;
+use crate::saved::container::Damage;
 use crate::spent::Scale;
 use crate::stats::Stats;
 
@@ -36,7 +37,10 @@ pub fn read(
         mode: (results.mode.or(captures.first().map(|it| it.recorded.mode))).unwrap_or_default(),
         period: Duration::ZERO,
     });
-    let mut profile = Profile::new(results.view, scale, detail).filtered(arguments.filter.clone());
+    let spellings = results.outputs.iter().map(|it| it.format.spelling());
+    let mut profile = (Profile::new(results.view, scale, detail)
+        .filtered(arguments.filter.clone()))
+    .within(Room::alone(spellings.max().unwrap_or_default()));
     let sampled = inputs.has_samples().then_some(profile.recorded);
     let all = captures.iter().map(|it| it.recorded).chain(sampled);
     profile.recorded = all.reduce(Recorded::and).unwrap_or(profile.recorded);
@@ -80,6 +84,7 @@ fn add_capture(
     }
     let outcome = capture.read_into(profile);
     if let Some(damage) = outcome.damage {
+        ensure!(damage != Damage::TooLarge, "{name} {damage}");
         console::warn(format_args!("{name} {damage}"));
     }
     // They are not kept by sample, so no filter can tell which belong.

@@ -36,6 +36,7 @@ impl Tally {
     pub fn send(&mut self, messages: impl IntoIterator<Item = Message>) {
         self.batch.extend(messages);
         if self.batch.len() >= BATCH {
+            self.naming.wait_for_room();
             self.naming.send(std::mem::take(&mut self.batch));
         }
     }

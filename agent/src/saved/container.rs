@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use awaitscope_proc::memory;
 
 use crate::console::{self, cause};
 use crate::output::OutputFile;
@@ -53,7 +54,7 @@ impl Writer {
 
     /// What the disk does not take is tried again with the next block.
     pub fn append(&mut self, kind: Kind, payload: &[u8]) {
-        let is_full = self.unwritten.len() > MAX_UNWRITTEN_BYTES;
+        let is_full = self.unwritten.len() > MAX_UNWRITTEN_BYTES.min(memory::share(8));
         if self.dropped_blocks > 0 || is_full || payload.len() > MAX_BLOCK_BYTES {
             self.dropped_blocks += 1;
         } else {
@@ -155,6 +156,8 @@ fn framed(kind: u32, unpacked: usize, packed: &[u8]) -> Vec<u8> {
 pub enum Damage {
     Unfinished,
     Corrupt,
+    /// For the memory that this process may take.
+    TooLarge,
 }
 
 impl fmt::Display for Damage {
@@ -164,6 +167,10 @@ impl fmt::Display for Damage {
                 "has no end, as after a kill or a full disk, or while it is recorded; all before is kept"
             }
             Self::Corrupt => "is damaged; all before that place is kept, so copy it again for the rest",
+            Self::TooLarge => {
+                let limit = memory::describe();
+                return write!(f, "has too much for {limit}; raise that, or choose a part with --from, --to or --process");
+            }
         })
     }
 }
@@ -206,6 +213,9 @@ impl<'a> Blocks<'a> {
             self.rest = (kind != END).then_some(rest);
             return Ok(None);
         };
+        if unpacked > memory::share(32) {
+            return Err(Damage::TooLarge);
+        }
         let mut payload = Vec::with_capacity(unpacked);
         if zstd_safe::decompress(&mut payload, packed) != Ok(unpacked) {
             return Err(Damage::Corrupt);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 
 use super::container::{Blocks, Damage, Kind};
@@ -13,7 +13,8 @@ use super::messages::{
 };
 use crate::cli::{Mode, Stacks};
 use crate::profile::{
-    Activity, Flags, Frame, FrameId, Node, ProcessLabel, Profile, Recorded, Sample, StackId, Thread,
+    Activity, Detail, Flags, Frame, FrameId, Node, ProcessLabel, Profile, Recorded, Sample,
+    StackId, Thread,
 };
 use crate::stats::Stats;
 use crate::worst::Worst;
@@ -40,7 +41,9 @@ impl<'a> Saved<'a> {
     /// `None` if it has events instead. An error follows the file's name.
     pub fn open(file: &'a [u8]) -> Result<Option<Self>> {
         let blocks = Blocks::new(file)?;
-        let first = blocks.clone().next().and_then(Result::ok);
+        let first = blocks.clone().next();
+        ensure!(first != Some(Err(Damage::TooLarge)), Damage::TooLarge);
+        let first = first.and_then(Result::ok);
         let empty = "is cut or damaged before its first sample; copy or record it again";
         let (Kind::Profile, payload) = first.context(empty)? else {
             return Ok(None);
@@ -73,17 +76,23 @@ impl<'a> Saved<'a> {
             clock: self.clock,
             ..Reader::default()
         };
-        let damage = self.blocks.clone().find_map(|block| match block {
+        let mut damage = self.blocks.clone().find_map(|block| match block {
             Ok((Kind::Profile, payload)) => {
                 let block = Block::decode(&*payload).ok();
                 let taken = block.and_then(|block| reader.take(block, profile));
-                taken.is_none().then_some(Damage::Corrupt)
+                match reader.fits(profile) {
+                    true => taken.is_none().then_some(Damage::Corrupt),
+                    false => Some(Damage::TooLarge),
+                }
             }
             Ok((Kind::Events, _)) => None,
             Err(damage) => Some(damage),
         });
         for sample in std::mem::take(&mut reader.drafts).into_values().flatten() {
-            reader.add(sample, profile);
+            if reader.add(sample, profile).is_none() {
+                damage = Some(Damage::TooLarge);
+                break;
+            }
         }
         let summary = reader.summary;
         profile.notes.extend(summary.notes);
@@ -100,23 +109,43 @@ impl<'a> Saved<'a> {
     }
 }
 
-/// From the file's numbers to the profile's.
+/// A node in the file's numbers.
+struct Call {
+    caller: u32,
+    frame: u32,
+    flags: Flags,
+    depth: u32,
+    /// Empty until the profile has it.
+    stack: StackId,
+}
+
+/// From the file's numbers to the profile's. That gets only what the samples of the wanted times
+/// and threads use, so one process's stacks do not fill the profile of another.
 #[derive(Default)]
 struct Reader {
     clock: u64,
     texts: Vec<Arc<str>>,
-    frames: Vec<FrameId>,
-    /// With their depths.
-    nodes: Vec<(StackId, u32)>,
+    frames: Vec<(Frame, Option<FrameId>)>,
+    calls: Vec<Call>,
     threads: Vec<Thread>,
+    /// Of the texts, the threads' labels and the drafts.
+    other_bytes: usize,
+    /// Their stacks are the file's numbers.
     drafts: BTreeMap<u32, Vec<Sample<usize>>>,
     summary: Summary,
 }
 
 impl Reader {
-    /// `None` if it makes no sense.
+    fn fits(&self, profile: &Profile) -> bool {
+        let tables =
+            size_of_val(&*self.frames) + size_of_val(&*self.calls) + size_of_val(&*self.threads);
+        profile.bytes() + tables + self.other_bytes <= profile.room.most()
+    }
+
+    /// `None` if it makes no sense, or does not fit.
     fn take(&mut self, block: Block, profile: &mut Profile) -> Option<()> {
         for text in block.texts {
+            self.other_bytes += text.len() + 3 * size_of::<Arc<str>>();
             (text.len() <= MAX_TEXT_BYTES).then(|| self.texts.push(text.into()))?;
         }
         for frame in block.frames {
@@ -124,25 +153,27 @@ impl Reader {
                 0 => Some(None),
                 _ => self.text(number).map(Some),
             };
-            let frame = profile.intern(Frame {
+            let frame = Frame {
                 name: self.text(frame.name)?,
                 closures: frame.closures.try_into().ok()?,
                 kind: *KINDS.get(frame.kind as usize)?,
                 module: optional(frame.module)?,
                 file: optional(frame.file)?,
                 line: frame.line,
-            });
-            self.frames.push(frame);
+            };
+            self.frames.push((frame, None));
         }
         for (at, &distance) in block.node_callers.iter().enumerate() {
-            let number = self.nodes.len() as u32 + 1;
-            let (caller, depth) = self.node(number.checked_sub(distance)?)?;
-            let stack = profile.tree.insert(Node {
+            let caller = (self.calls.len() as u32 + 1).checked_sub(distance)?;
+            let (frame, depth) = (*block.node_frames.get(at)?, self.depth(caller)? + 1);
+            numbered(&self.frames, frame).filter(|_| depth <= MAX_DEPTH)?;
+            self.calls.push(Call {
                 caller,
-                frame: *numbered(&self.frames, *block.node_frames.get(at)?)?,
+                frame,
                 flags: Flags(*block.node_flags.get(at)?),
+                depth,
+                stack: StackId::EMPTY,
             });
-            (depth < MAX_DEPTH).then(|| self.nodes.push((stack, depth + 1)))?;
         }
         for thread in block.threads {
             let (pid, name) = (thread.pid, self.text(thread.process_name)?);
@@ -150,6 +181,7 @@ impl Reader {
             let label = |&[name, value]: &[u32; 2]| self.text(name).zip(self.text(value));
             let labels = pairs.iter().take(MAX_LABELS).map(label);
             let labels = labels.collect::<Option<_>>()?;
+            self.other_bytes += pairs.len() * 2 * size_of::<Arc<str>>();
             self.threads.push(Thread {
                 process: ProcessLabel { pid, name, labels },
                 id: thread.id,
@@ -160,7 +192,8 @@ impl Reader {
             self.take_samples(columns, profile)?;
         }
         for settled in &block.settled {
-            self.drafts.remove(settled);
+            let drafts = self.drafts.remove(settled).unwrap_or_default();
+            self.other_bytes -= size_of_val(&*drafts);
         }
         if let Some(summary) = block.summary {
             self.summary = summary;
@@ -173,34 +206,73 @@ impl Reader {
         for (at, &step) in columns.times.iter().enumerate() {
             time = time.checked_add_signed(step)?;
             let thread = (*columns.threads.get(at)? as usize).checked_sub(1);
+            let stack = |number: &u32| self.depth(*number).map(|_| StackId(*number));
             let sample = Sample {
                 time,
                 thread: thread.filter(|&it| it < self.threads.len())?,
                 activity: *Activity::ALL.get(usize::from(*columns.activities.get(at)?))?,
-                logical: self.node(*columns.logical.get(at)?)?.0,
-                physical: self.node(*columns.physical.get(at)?)?.0,
+                logical: stack(columns.logical.get(at)?)?,
+                physical: stack(columns.physical.get(at)?)?,
                 weight: *columns.weights.get(at)?,
             };
             match columns.draft {
-                0 => self.add(sample, profile),
-                group => self.drafts.entry(group).or_default().push(sample),
+                0 => self.add(sample, profile)?,
+                group => {
+                    self.other_bytes += size_of_val(&sample);
+                    self.drafts.entry(group).or_default().push(sample);
+                }
             }
         }
         Some(())
     }
 
-    fn add(&self, sample: Sample<usize>, profile: &mut Profile) {
+    /// `None` once the profile is too large.
+    fn add(&mut self, mut sample: Sample<usize>, profile: &mut Profile) -> Option<()> {
+        // Of an unwanted one, the profile only takes the weight.
+        if !profile.is_unwanted(sample.time, &self.threads[sample.thread]) {
+            for (stack, kind) in [
+                (&mut sample.logical, Stacks::Logical),
+                (&mut sample.physical, Stacks::Physical),
+            ] {
+                let is_needed = profile.detail > Detail::Totals || profile.view.stacks == kind;
+                *stack = self.insert(stack.0 * u32::from(is_needed), profile);
+            }
+        }
         profile.add(sample.on(&self.threads[sample.thread]));
+        self.fits(profile).then_some(())
+    }
+
+    fn insert(&mut self, leaf: u32, profile: &mut Profile) -> StackId {
+        let (mut new, mut next) = (Vec::new(), leaf);
+        while let Some(call) = numbered(&self.calls, next).filter(|it| it.stack == StackId::EMPTY) {
+            new.push(std::mem::replace(&mut next, call.caller));
+        }
+        let mut caller = numbered(&self.calls, next).map_or(StackId::EMPTY, |it| it.stack);
+        for number in new.into_iter().rev() {
+            let call = &mut self.calls[number as usize - 1];
+            let (frame, id) = &mut self.frames[call.frame as usize - 1];
+            let (frame, flags) = (
+                *id.get_or_insert_with(|| profile.intern(frame.clone())),
+                call.flags,
+            );
+            call.stack = profile.tree.insert(Node {
+                caller,
+                frame,
+                flags,
+            });
+            caller = call.stack;
+        }
+        caller
     }
 
     fn text(&self, number: u32) -> Option<Arc<str>> {
         numbered(&self.texts, number).cloned()
     }
 
-    fn node(&self, number: u32) -> Option<(StackId, u32)> {
-        match number {
-            0 => Some((StackId::EMPTY, 0)),
-            _ => numbered(&self.nodes, number).copied(),
+    fn depth(&self, node: u32) -> Option<u32> {
+        match node {
+            0 => Some(0),
+            _ => numbered(&self.calls, node).map(|call| call.depth),
         }
     }
 }

@@ -22,8 +22,8 @@ use crate::dotnet::Runtimes;
 use crate::dotnet::session::{Records, SessionThread};
 use crate::naming::{Message, Naming, Progress};
 use crate::output::warn_of_problems;
-use crate::profile::{Detail, Profile};
-use crate::record::{Stop, describe, exits};
+use crate::profile::{Detail, Profile, Spelling};
+use crate::record::{Stop, describe, exits, room};
 use crate::spent::Scale;
 use crate::{console, target};
 
@@ -73,10 +73,11 @@ pub fn run(arguments: &Top) -> Result<ExitCode> {
     };
     let ranker = Box::new(Ranker::new(arguments.window, screen.rankings()));
     let naming = Naming::start(
-        Profile::new(view, scale, Detail::Stream),
+        Profile::new(view, scale, Detail::Stream).within(room(Spelling::Tree)),
         search,
         Some(ranker),
     )?;
+    capture.mind(naming.backlog());
     naming.send(vec![Message::Began(SystemTime::now(), now())]);
     let (started, mut next_ranking, mut next_search) =
         (Instant::now(), Duration::ZERO, Duration::ZERO);

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use awaitscope_ebpf::{Pid, now};
 use awaitscope_protocol::OffTime;
+use awaitscope_stitch::LogicalStack;
 
 pub(super) use self::labels::Labels;
+use self::labels::Pending;
 pub use self::parked::parked;
 pub(super) use self::timed::Timed;
 use super::{Capture, SHORTEST_PAUSE};
 use crate::cli::Stacks;
-use crate::naming::{JoinedSample, Message};
+use crate::naming::JoinedSample;
 use crate::spent::Spent;
 use crate::target;
 
@@ -90,12 +92,13 @@ impl Capture {
             }
         }
         let time = now();
-        for (stack, spent) in stacks {
+        let placed = |(stack, spent): (LogicalStack<Pending>, Spent)| {
             let stack = stack
                 .map(|it| it.or_code(|address| process.place(address, time, &mut self.shared)));
-            self.stats.count(&stack, spent, "", None);
-            let sample = JoinedSample::suspended(process.label(), time, stack, spent);
-            self.shared.outbox.push(Message::Sample(sample));
+            JoinedSample::suspended(process.label(), time, stack, spent)
+        };
+        for sample in Vec::from_iter(stacks.into_iter().map(placed)) {
+            self.send(sample, "", None);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The recent past, as captures of about a minute. The newest grows in memory and on disk alike,
 //! and one that the disk does not take stays in memory, so a full disk costs no query.
 
+mod date;
 mod folder;
 pub mod query;
 mod settings;
@@ -9,17 +10,19 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use awaitscope_proc::memory;
 use serde::Serialize;
 
+pub use self::date::{Date, JUMP};
 pub use self::folder::Folder;
 use self::folder::{Found, Growing};
 pub use self::settings::Settings;
 use crate::console::{self, cause};
 
 /// For captures that are not on disk.
-const MOST_MEMORY: u64 = 16 << 20;
+const MOST_MEMORY: usize = 16 << 20;
 
 /// Where a capture is read from.
 #[derive(Clone)]
@@ -28,12 +31,22 @@ pub enum Content {
     Memory(Arc<Vec<u8>>),
 }
 
+/// When a capture began.
+#[derive(Clone, Copy)]
+enum Start {
+    /// It moves when the clock is set, so that "five minutes ago" stays true.
+    Own(Date),
+    /// As an earlier daemon has dated it, and when it was found. The clock may have been wrong then.
+    Found(SystemTime, Date),
+}
+
 struct Part {
-    start: SystemTime,
-    end: SystemTime,
+    start: Start,
+    length: Duration,
     bytes: u64,
     /// Of those that this daemon has made.
     samples: u64,
+    samples_on_disk: u64,
     content: Content,
     /// Set while some of a capture in memory is on disk.
     file: Option<Growing>,
@@ -92,14 +105,15 @@ impl History {
         self.prune();
     }
 
-    /// Adds to the capture that is open, or begins one. It ends at `end` so far.
-    pub fn append(&mut self, (start, end): (SystemTime, SystemTime), bytes: &[u8], samples: u64) {
+    /// Adds to the capture that is open, or begins one. It has this `length` so far.
+    pub fn append(&mut self, (start, length): (Date, Duration), bytes: &[u8], samples: u64) {
         if self.parts.back().is_none_or(|part| part.is_complete) {
             self.parts.push_back(Part {
-                start,
-                end,
+                start: Start::Own(start),
+                length,
                 bytes: 0,
                 samples: 0,
+                samples_on_disk: 0,
                 content: Content::Memory(Arc::default()),
                 file: None,
                 is_complete: false,
@@ -109,7 +123,7 @@ impl History {
         if let Content::Memory(all) = &mut part.content {
             Arc::make_mut(all).extend_from_slice(bytes);
         }
-        part.end = end;
+        part.length = length;
         part.bytes += bytes.len() as u64;
         part.samples += samples;
         self.prune();
@@ -130,20 +144,44 @@ impl History {
         }
     }
 
-    /// The captures that may have samples of this time, the oldest first.
-    pub fn between(&self, from: SystemTime, to: SystemTime) -> Vec<Content> {
-        let parts = self
-            .parts
-            .iter()
-            .filter(|it| it.start < to && it.end >= from);
-        parts.map(|part| part.content.clone()).collect()
+    /// Call after the last capture. Says what the disk has not taken.
+    pub fn close(&self) {
+        let unwritten = self.parts.iter().filter(|part| part.is_in_memory());
+        let samples: u64 = unwritten
+            .map(|part| part.samples - part.samples_on_disk)
+            .sum();
+        if let Some(folder) = self.folder().filter(|_| samples > 0) {
+            console::warn(format_args!(
+                "{samples} samples of the history are lost, since {} did not take them; make room there",
+                folder.display()
+            ));
+        }
+    }
+
+    /// The captures that may have samples of this time, the oldest first. Each has its start, if
+    /// the clock has been set since.
+    pub fn between(&self, from: SystemTime, to: SystemTime) -> Vec<(Content, Option<SystemTime>)> {
+        let parts = self.parts.iter().zip(self.spans());
+        let parts = parts.filter(|(_, (start, end, _))| *start < to && *end >= from);
+        let dated = |(part, (start, ..)): (&Part, (SystemTime, _, _))| {
+            (
+                part.content.clone(),
+                (start != part.written_start()).then_some(start),
+            )
+        };
+        parts.map(dated).collect()
     }
 
     /// Each capture's start, end and size.
     pub fn spans(&self) -> impl Iterator<Item = (SystemTime, SystemTime, u64)> {
-        self.parts
-            .iter()
-            .map(|part| (part.start, part.end, part.bytes))
+        let now = Date::now();
+        self.parts.iter().map(move |part| {
+            let start = match part.start {
+                Start::Own(start) => start.as_of(now),
+                Start::Found(start, _) => start,
+            };
+            (start, start + part.length, part.bytes)
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -152,10 +190,9 @@ impl History {
 
     /// Removes the oldest while a limit is passed. The open one stays.
     pub fn prune(&mut self) {
-        let (now, mut bytes) = (SystemTime::now(), self.bytes());
+        let (now, mut bytes) = (Date::now(), self.bytes());
         while let Some(first) = self.parts.front().filter(|part| part.is_complete) {
-            let age = now.duration_since(first.end).unwrap_or_default();
-            if age > self.settings.max_age {
+            if first.age(now) > self.settings.max_age {
                 self.counts.removed_for_age += 1;
             } else if bytes > self.settings.max_size {
                 self.counts.removed_for_size += 1;
@@ -170,8 +207,9 @@ impl History {
         }
         let in_memory = self.parts.iter().filter(|it| it.is_in_memory());
         let mut in_memory: u64 = in_memory.map(|part| part.bytes).sum();
+        let most = MOST_MEMORY.min(memory::share(16)) as u64;
         self.parts.retain_mut(|part| {
-            let stays = in_memory <= MOST_MEMORY || !(part.is_in_memory() && part.is_complete);
+            let stays = in_memory <= most || !(part.is_in_memory() && part.is_complete);
             if !stays {
                 in_memory -= part.bytes;
                 part.remove_file();
@@ -205,6 +243,25 @@ impl History {
 }
 
 impl Part {
+    /// The one in its bytes and its file's name.
+    fn written_start(&self) -> SystemTime {
+        match self.start {
+            Start::Own(start) => start.of_day,
+            Start::Found(start, _) => start,
+        }
+    }
+
+    /// A clock that is set ahead by mistake must not empty the history.
+    fn age(&self, now: Date) -> Duration {
+        match self.start {
+            Start::Own(start) => now.since(start).saturating_sub(self.length),
+            Start::Found(start, found) => {
+                let then = found.of_day.duration_since(start + self.length);
+                then.unwrap_or_default() + now.since(found)
+            }
+        }
+    }
+
     fn is_in_memory(&self) -> bool {
         matches!(self.content, Content::Memory(_))
     }
@@ -213,11 +270,13 @@ impl Part {
         let Content::Memory(bytes) = &self.content else {
             return Ok(());
         };
+        let start = self.written_start();
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(folder.create(self.start)?),
+            none => none.insert(folder.create(start)?),
         };
-        file.catch_up(bytes, self.end)?;
+        file.catch_up(bytes, start + self.length)?;
+        self.samples_on_disk = self.samples;
         if let Some(file) = self.file.take_if(|_| self.is_complete) {
             self.content = Content::File(file.path);
         }
@@ -237,10 +296,11 @@ impl Part {
 impl From<Found> for Part {
     fn from(found: Found) -> Self {
         Self {
-            start: found.start,
-            end: found.end,
+            start: Start::Found(found.start, Date::now()),
+            length: found.end.duration_since(found.start).unwrap_or_default(),
             bytes: found.bytes,
             samples: 0,
+            samples_on_disk: 0,
             content: Content::File(found.path),
             file: None,
             is_complete: true,

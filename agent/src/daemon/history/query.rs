@@ -7,15 +7,11 @@ use super::Content;
 use crate::cli::{Mode, View};
 use crate::console::cause;
 use crate::output::Recording;
-use crate::profile::{About, Detail, Filter, Profile};
+use crate::profile::{About, Detail, Filter, Profile, Room};
 use crate::saved::Saved;
 use crate::saved::container::Damage;
 use crate::spent::Scale;
 use crate::stats::Stats;
-
-/// With these, an answer takes about 200 MB at most.
-const MOST_NODES: usize = 1 << 20;
-const MOST_SAMPLES: usize = 2 << 20;
 
 pub struct Query {
     pub from: SystemTime,
@@ -24,6 +20,7 @@ pub struct Query {
     pub view: View,
     pub scale: Scale,
     pub detail: Detail,
+    pub room: Room,
 }
 
 /// The range has too many stacks or samples.
@@ -31,23 +28,27 @@ pub struct TooLarge;
 
 impl Query {
     /// What cannot be read of `captures` is told in the profile's notes.
-    pub fn answer(self, captures: Vec<Content>) -> Result<Recording, TooLarge> {
+    pub fn answer(
+        mut self,
+        captures: Vec<(Content, Option<SystemTime>)>,
+    ) -> Result<Recording, TooLarge> {
+        let profile = Profile::new(self.view, self.scale, self.detail);
         let mut profile =
-            Profile::new(self.view, self.scale, self.detail).filtered(self.filter.clone());
+            (profile.filtered(self.filter.clone())).within(std::mem::take(&mut self.room));
         let (mut stats, mut recorded) = (Stats::new(self.scale.mode), None);
-        for content in captures {
-            if let Err(problem) = self.add(&content, &mut profile, &mut stats, &mut recorded) {
-                let name = match &content {
-                    Content::File(path) => {
-                        path.file_name().unwrap_or_default().display().to_string()
-                    }
-                    Content::Memory(_) => "a capture".into(),
-                };
-                profile.notes.push(format!("{name} {problem}"));
-            }
-            if profile.nodes().len() > MOST_NODES || profile.samples().len() > MOST_SAMPLES {
-                return Err(TooLarge);
-            }
+        for (content, start) in captures {
+            let problem = match self.add((&content, start), &mut profile, &mut stats, &mut recorded)
+            {
+                Ok(None | Some(Damage::Unfinished)) => continue,
+                Ok(Some(Damage::TooLarge)) => return Err(TooLarge),
+                Ok(Some(damage)) => damage.to_string(),
+                Err(problem) => problem,
+            };
+            let name = match &content {
+                Content::File(path) => path.file_name().unwrap_or_default().display().to_string(),
+                Content::Memory(_) => "a capture".into(),
+            };
+            profile.notes.push(format!("{name} {problem}"));
         }
         profile.notes.sort();
         profile.notes.dedup();
@@ -82,11 +83,11 @@ impl Query {
 
     fn add(
         &self,
-        content: &Content,
+        (content, start): (&Content, Option<SystemTime>),
         profile: &mut Profile,
         stats: &mut Stats,
         recorded: &mut Option<crate::profile::Recorded>,
-    ) -> Result<(), String> {
+    ) -> Result<Option<Damage>, String> {
         let bytes = match content {
             Content::Memory(bytes) => Arc::clone(bytes),
             Content::File(path) => Arc::new(
@@ -94,7 +95,8 @@ impl Query {
             ),
         };
         let saved = Saved::open(&bytes).map_err(|error| error.to_string())?;
-        let saved = saved.ok_or("has no profile")?;
+        let mut saved = saved.ok_or("has no profile")?;
+        saved.start = start.unwrap_or(saved.start);
         let (mode, wanted) = (saved.recorded.mode, self.scale.mode);
         if mode != wanted && mode != Mode::Wall {
             return Err(format!(
@@ -107,9 +109,6 @@ impl Query {
         let outcome = saved.read_into(profile);
         stats.add(&outcome.stats);
         *recorded = Some(recorded.map_or(saved.recorded, |it| it.and(saved.recorded)));
-        match outcome.damage {
-            Some(damage @ Damage::Corrupt) => Err(damage.to_string()),
-            Some(Damage::Unfinished) | None => Ok(()),
-        }
+        Ok(outcome.damage)
     }
 }

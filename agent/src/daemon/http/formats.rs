@@ -13,7 +13,7 @@ use super::reply::{self, Failure, JSON, Reply, TEXT};
 use super::{as_object, as_time};
 use crate::cli::Mode;
 use crate::output::{self, Figures, Format, Shown};
-use crate::profile::{Detail, Frame, Labels};
+use crate::profile::{Detail, Frame, Labels, Spelling};
 
 const BINARY: &str = "application/octet-stream";
 
@@ -70,6 +70,14 @@ impl Encoding {
             Kind::Json => Detail::Totals,
             Kind::Page => Format::Html.detail(),
             Kind::File(format, _) => format.detail(),
+        }
+    }
+
+    pub fn spelling(self) -> Spelling {
+        match self.2 {
+            Kind::Json => Spelling::Numbers,
+            Kind::Page => Format::Html.spelling(),
+            Kind::File(format, _) => format.spelling(),
         }
     }
 

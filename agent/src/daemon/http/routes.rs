@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use awaitscope_ebpf::Pid;
+use awaitscope_proc::memory;
 use hyper::StatusCode;
 use hyper::header::ACCEPT;
 use hyper::http::request::Parts;
@@ -17,11 +18,12 @@ use super::{Place, Settings, as_time};
 use crate::capture::AsyncCode;
 use crate::cli::{Mode, View, assignment};
 use crate::daemon::config::values;
+use crate::daemon::history::Date;
 use crate::daemon::history::query::Query;
 use crate::daemon::state::State;
 use crate::daemon::targets::Target;
 use crate::daemon::{metrics, page};
-use crate::profile::Filter;
+use crate::profile::{Filter, Room};
 use crate::spent::Scale;
 use crate::{dotnet, tasks};
 
@@ -34,6 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// A download of a debug file may take minutes.
 const LONGEST_NAMING_DELAY: Duration = Duration::from_secs(600);
+/// A million distinct calls, and two million samples with their times.
+const USUAL_PROFILE_BYTES: usize = 200 << 20;
 
 const INDEX: &str =
     "/debug/pprof/profile?seconds=N[&pid=P] is the one profile here; turn a scraper's others off\n";
@@ -148,8 +152,7 @@ impl Exchange<'_> {
         {
             profiled(&targets, pid)?;
         }
-        query.from = SystemTime::now();
-        query.to = query.from + length;
+        let asked = Date::now();
         let has_dotnet = targets
             .iter()
             .any(|it| it.runtime == Some(AsyncCode::Dotnet));
@@ -157,6 +160,8 @@ impl Exchange<'_> {
             length + Duration::from_nanos(dotnet::EVENT_DELAY * u64::from(has_dotnet)),
         )
         .await;
+        query.from = asked.as_of(Date::now());
+        query.to = query.from + length;
         self.profile(query, encoding).await
     }
 
@@ -219,8 +224,16 @@ impl Exchange<'_> {
                 ..scale
             },
             detail: encoding.detail(),
+            room: Room::new(self.most_bytes_of_a_profile(), encoding.spelling()),
         };
         Ok((query, encoding))
+    }
+
+    fn most_bytes_of_a_profile(&self) -> usize {
+        let for_response = (self.settings.max_response_size as usize).saturating_mul(4);
+        for_response
+            .saturating_add(USUAL_PROFILE_BYTES)
+            .min(memory::share(4))
     }
 
     async fn profile(&self, query: Query, encoding: Encoding) -> Result<Reply, Failure> {

@@ -108,7 +108,7 @@ impl Sender {
         }
         if lost > 0 {
             console::warn(format_args!(
-                "{name}: {lost} unsent samples are lost, since the spool is in memory; set push.spool_directory"
+                "{name}: {lost} unsent samples are lost, since they were in memory alone; give push.spool_directory a disk with room"
             ));
         }
     }

@@ -173,9 +173,9 @@ fn notes(Shown { profile, stats, .. }: Shown<'_>) -> Vec<String> {
     notes.map(|note| printable(&note)).collect()
 }
 
-fn warnings(Shown { profile, stats, .. }: Shown<'_>) -> Vec<String> {
-    let problems = profile.problems.iter();
+fn warnings(shown: Shown<'_>) -> Vec<String> {
+    let problems = shown.profile.problems.iter();
     let problems = problems.map(|problem| format!("names or lines are missing for {problem}"));
-    let warnings = stats.warnings().into_iter().chain(problems);
+    let warnings = shown.warnings().into_iter().chain(problems);
     warnings.map(|warning| printable(&warning)).collect()
 }

@@ -1,0 +1,69 @@
+//! The samples that wait for the naming thread. They pile up while it loads or fetches a debug file.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use awaitscope_proc::memory;
+use awaitscope_stitch::Step;
+
+use super::{JoinedSample, Message, Place};
+
+const MOST_BYTES: usize = 1 << 30;
+/// Some 300 frames. Larger samples get only half of the room, so that they cannot crowd out the others.
+const LARGE_SAMPLE_BYTES: usize = 8 << 10;
+
+#[derive(Clone)]
+pub struct Backlog {
+    bytes: Arc<AtomicUsize>,
+    most: usize,
+}
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self {
+            bytes: Arc::default(),
+            most: MOST_BYTES.min(memory::share(16)),
+        }
+    }
+}
+
+impl Backlog {
+    /// The same one, for a sender that wants it shorter.
+    pub fn within(self, most: usize) -> Self {
+        let most = most.min(self.most);
+        Self { most, ..self }
+    }
+
+    /// Whether a sample of `bytes` fits, after others that are still `unsent`.
+    pub fn has_room(&self, unsent: usize, bytes: usize) -> bool {
+        let parts = if bytes > LARGE_SAMPLE_BYTES { 2 } else { 1 };
+        self.bytes.load(Relaxed) + unsent + bytes <= self.most / parts
+    }
+
+    /// Returns what to [`remove`](Self::remove) once they are named.
+    pub(super) fn add(&self, batch: &[Message]) -> usize {
+        let bytes = |message: &Message| match message {
+            Message::Sample(sample) => sample.bytes(),
+            _ => 0,
+        };
+        let bytes = batch.iter().map(bytes).sum();
+        self.bytes.fetch_add(bytes, Relaxed);
+        bytes
+    }
+
+    pub(super) fn remove(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl JoinedSample {
+    pub fn bytes(&self) -> usize {
+        let stacks = std::iter::once(&self.stack).chain(&self.physical);
+        let steps: usize = stacks.map(|stack| stack.steps.capacity()).sum();
+        let addresses = self.jit.as_ref().map_or(0, |it| it.addresses.capacity());
+        size_of::<Message>()
+            + steps * size_of::<Step<Place>>()
+            + (self.kernel.capacity() + addresses) * size_of::<u64>()
+    }
+}
