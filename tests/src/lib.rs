@@ -5,6 +5,7 @@ mod built;
 mod daemon;
 mod doctor;
 mod footprint;
+mod memory_cap;
 mod perf_record;
 mod record;
 mod recording;
@@ -16,6 +17,7 @@ pub use built::{agent, fixture, is_guest, on_host_or_guest, program, tool, works
 pub use daemon::{Answer, Daemon, DaemonSetup};
 pub use doctor::Diagnosis;
 pub use footprint::{Footprint, map_entries, watched_processes};
+pub use memory_cap::MemoryCap;
 pub use perf_record::{PerfRecord, report_in};
 pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};

@@ -140,7 +140,7 @@ pub static MACHINES: [Machine; 4] = [
             "sdk/records",
             "stacks",
             "layouts",
-            "machine",
+            "machine cpus",
         ],
         other_suites: &[],
     },

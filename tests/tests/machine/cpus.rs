@@ -1,7 +1,7 @@
-//! What changes the whole machine. Only `cargo xtask vm` runs it, one test at a time, on two CPUs.
+//! CPUs that go offline, and come back.
 
 use awaitscope_tests::actor::{Stage, Verdict};
-use awaitscope_tests::{Record, Recording, cpu_time, eventually, is_guest};
+use awaitscope_tests::{Record, Recording, cpu_time, eventually};
 use rustix::process::Signal;
 
 /// Online again when this is dropped.
@@ -9,10 +9,7 @@ struct SecondCpu;
 
 impl SecondCpu {
     fn take() -> Self {
-        assert!(
-            is_guest(),
-            "this suite switches CPUs off; run it with cargo xtask vm"
-        );
+        super::assert_in_guest();
         Self
     }
 

@@ -1,0 +1,3 @@
+GUEST += scatter
+
+$(OUT)/scatter: FLAGS = -fno-omit-frame-pointer
