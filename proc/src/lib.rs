@@ -10,6 +10,7 @@
 //! ```
 
 mod clock;
+pub mod files;
 pub mod memory;
 mod text;
 
