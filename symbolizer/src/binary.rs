@@ -152,7 +152,7 @@ impl Binary {
 
     /// Tells its file from all others, and from what that held before. A build id can be forged.
     pub(crate) fn version(&self) -> Option<&str> {
-        Some(&self.file.as_ref()?.version)
+        self.file.as_ref()?.version.as_deref()
     }
 
     /// All that [`offset_of`](Self::offset_of) depends on.

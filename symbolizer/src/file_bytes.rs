@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use memmap2::Mmap;
+use rustix::fs::fstatfs;
 
 use crate::resident;
 
@@ -17,6 +18,7 @@ const FRESH_SECONDS: u64 = 3600;
 const LARGEST_COPY: usize = 1 << 20;
 /// Of other files. It has the headers and the build id.
 const COPIED_START: usize = 4096;
+const FUSE: u32 = 0x6573_5546;
 
 #[derive(Clone)]
 pub(crate) struct FileBytes {
@@ -24,8 +26,8 @@ pub(crate) struct FileBytes {
     mapped: Arc<Mmap>,
     copy: Arc<[u8]>,
     pub is_fresh: bool,
-    /// Differs between files, and after each write.
-    pub version: String,
+    /// Differs between files, and after each write. `None` where a process makes up those facts.
+    pub version: Option<String>,
 }
 
 impl FileBytes {
@@ -42,17 +44,18 @@ impl FileBytes {
             all @ ..=LARGEST_COPY if is_fresh => all,
             all => all.min(COPIED_START),
         };
+        let is_told = fstatfs(file).map_or(true, |at| at.f_type as u32 == FUSE);
+        // Device numbers are used again, and a user's own mount can have any inode and time. It
+        // cannot have another user's files.
+        let version = || {
+            let (device, inode, length, user) = (at.dev(), at.ino(), at.len(), at.uid());
+            let (seconds, rest) = (at.ctime(), at.ctime_nsec());
+            format!("{device:x}-{inode:x}-{length:x}-{seconds:x}.{rest:x}-{user}")
+        };
         Ok(Self {
             copy: mapped[..length].into(),
             mapped,
-            version: format!(
-                "{:x}-{:x}-{:x}-{:x}.{:x}",
-                at.dev(),
-                at.ino(),
-                at.len(),
-                at.ctime(),
-                at.ctime_nsec()
-            ),
+            version: (!is_told).then(version),
             is_fresh,
         })
     }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use awaitscope_proc::files::Refusal;
+
 /// The best that a binary has, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NameSource {
@@ -48,6 +50,9 @@ pub enum Problem {
         "its split DWARF {0} is missing; put the .dwp or .dwo files beside the binary, or name their folder with --debug-dir"
     )]
     NoSplitUnit(PathBuf),
+    /// A file that is not opened for the binary's process.
+    #[error("{0} is not read: {1}, or name the debug info's folder with --debug-dir")]
+    Refused(PathBuf, Refusal),
     /// A file with sections that cannot be read.
     #[error(
         "the debug info in {0} is damaged, or unpacks to an implausible size; replace the file"

@@ -1,10 +1,11 @@
 //! From a place in a binary to functions, files and lines.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::dwarf::{Dwarf, Storage, text};
-use crate::search::{Candidate, Places, debug_file};
+use crate::search::{Candidate, NotedFiles, Places, debug_file};
 use crate::symbols::{Plt, SymbolTable, mini};
 use crate::{
     Binary, DebugSearch, FileOffset, Files, NameSource, Problem, Survey, bare_rust, demangle,
@@ -24,7 +25,7 @@ pub struct SourceFrame {
 struct Owner {
     binary: Arc<Binary>,
     path: PathBuf,
-    files: Arc<dyn Files>,
+    files: NotedFiles,
     search: DebugSearch,
     storage: Storage,
 }
@@ -64,7 +65,10 @@ impl Symbolizer {
         let owner = Owner {
             binary,
             path: path.into(),
-            files,
+            files: NotedFiles {
+                files,
+                refused: OnceCell::new(),
+            },
             search: search.clone(),
             storage: Storage::new(search.unpacked.clone()),
         };
@@ -105,7 +109,18 @@ impl Symbolizer {
 
     /// What the addresses so far needed and could not have: the first problem of each kind.
     pub fn problems(&self) -> Vec<Problem> {
-        self.0.borrow_owner().storage.problems.borrow().clone()
+        self.0.with_dependent(|owner, tables| {
+            let mut problems = owner.storage.problems.borrow().clone();
+            let is_absence =
+                |it: &Problem| matches!(it, Problem::NoSupplement(_) | Problem::NoSplitUnit(_));
+            // A refusal is no problem if the same was found elsewhere.
+            let lacks = tables.dwarf.is_none() || problems.iter().any(is_absence);
+            if let Some(refused) = owner.files.refused.get().filter(|_| lacks) {
+                problems.retain(|it| !is_absence(it));
+                problems.insert(0, refused.clone());
+            }
+            problems
+        })
     }
 
     /// Says where names come from. It looks for all split units, which takes time.
@@ -133,7 +148,7 @@ impl<'a> Tables<'a> {
         let (binary, storage) = (&*owner.binary, &owner.storage);
         let places = Places {
             binary: Candidate {
-                files: &*owner.files,
+                files: &owner.files,
                 path: owner.path.clone(),
             },
             search: &owner.search,

@@ -45,6 +45,9 @@ pub enum AssemblyError {
     /// The system refused.
     #[error("it cannot be read: {0}")]
     Io(#[from] std::io::Error),
+    /// It is not opened for the process that names it.
+    #[error("{0}")]
+    Refused(#[from] awaitscope_proc::files::Refusal),
     /// It is something else.
     #[error("it is not a PE file: {0}")]
     NotPe(object::Error),

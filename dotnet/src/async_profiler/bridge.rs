@@ -7,15 +7,15 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use awaitscope_proc::Proc;
+use awaitscope_proc::files::Found;
 use awaitscope_protocol::layout::HEADER_BYTES;
 use awaitscope_protocol::{Control, Geometry, HeaderError, Keywords, Lane, LaneReader, Ring};
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{OFlags, SealFlags, fcntl_get_seals};
+use rustix::fs::{SealFlags, fcntl_get_seals};
 
 use super::Message;
 use crate::nettrace::{Cursor, Malformed};
@@ -70,14 +70,7 @@ impl Bridge {
         let Some((name, _)) = links.find(|(_, target)| target.as_os_str() == &*wanted) else {
             return Ok(None);
         };
-        let found = Proc(pid).find(name)?;
-        // The descriptor may be something else by now. Only a memfd has seals.
-        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(flags)
-            .open(format!("/proc/self/fd/{}", found.as_raw_fd()))?;
+        let file = Found::new(Proc(pid).find(name)?)?.share_memory()?;
         Self::lease(&file).map(Some)
     }
 

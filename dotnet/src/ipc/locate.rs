@@ -1,13 +1,16 @@
 //! Finds a process's socket as that process sees it.
 
 use std::ffi::OsStr;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use awaitscope_proc::Proc;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use awaitscope_proc::files::{self, Access, Found, Rights, Start};
+use rustix::fs::{Mode, OFlags};
 
 use super::IpcError;
 
@@ -82,29 +85,34 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// No link in the target's file system can lead out of it.
-fn open(process: Proc, path: &Path) -> io::Result<Option<OwnedFd>> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let (start, resolve) = if path.is_absolute() {
-        ("root", ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
-    } else {
-        ("cwd", ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS)
+/// The socket at `path`, if it can be the process's own. To connect is an act in itself, so the
+/// check of the peer would come too late.
+fn open(process: Proc, path: &Path) -> Result<Option<OwnedFd>, IpcError> {
+    let start = process.find(if path.is_absolute() { "root" } else { "cwd" })?;
+    let rights = Rights::of(process)?;
+    let found = match files::find(Start::Inside(Some(start.as_fd())), path, &rights) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+        found => found?,
     };
-    let start = process.find(start)?;
-    match rustix::fs::openat2(
-        start,
-        path,
-        flags | OFlags::NOFOLLOW,
-        Mode::empty(),
-        resolve,
-    ) {
-        Ok(found) => {
-            let kind = FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode);
-            Ok((kind == FileType::Socket).then_some(found))
-        }
-        Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) => Ok(None),
-        Err(errno) => Err(errno.into()),
+    if !found.metadata().file_type().is_socket() {
+        return Ok(None);
     }
+    let is_its_users =
+        found.metadata().uid() == rights.user() && found.permits(Access::Write).is_ok();
+    match is_its_users || was_bound_earlier(process, path, &found) {
+        true => Ok(Some(found.into())),
+        false => Err(IpcError::WrongPeer),
+    }
+}
+
+/// For a process that has changed its user since. With a user namespace it could have mounted
+/// another's socket there.
+fn was_bound_earlier(process: Proc, path: &Path, found: &Found) -> bool {
+    let namespace = |process: Proc| process.link("ns/user").ok();
+    found.link_owners().is_empty()
+        && found.metadata().nlink() == 1
+        && namespace(process) == namespace(Proc::own())
+        && bound_path(process).is_some_and(|bound| bound == path)
 }
 
 /// The path of the diagnostics socket among those that the process holds, from the kernel's table.

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use awaitscope_proc::files::{self, Refusal};
+
 /// The file system as a process sees it.
 pub trait Files {
     /// The regular files that may be the one at `path`, opened for reading, the likeliest first.
@@ -11,6 +13,11 @@ pub trait Files {
     /// `path` is untrusted. It is a bare name for an assembly that the process did not load from
     /// a file.
     fn open(&self, path: &Path) -> Vec<File>;
+
+    /// The same, or why a file that is there is not opened.
+    fn try_open(&self, path: &Path) -> Result<Vec<File>, Refusal> {
+        Ok(self.open(path))
+    }
 }
 
 /// For recordings: a file of the same name in one of these folders, or else the path itself.
@@ -25,8 +32,7 @@ impl Files for Beside {
             .filter_map(|folder| Some(folder.join(path.file_name()?)));
         beside
             .chain(path.is_absolute().then(|| path.to_owned()))
-            .filter(|path| path.is_file())
-            .filter_map(|path| File::open(path).ok())
+            .filter_map(|path| files::open_named(&path))
             .collect()
     }
 }
@@ -34,5 +40,9 @@ impl Files for Beside {
 impl<F: Files> Files for std::sync::Arc<F> {
     fn open(&self, path: &Path) -> Vec<File> {
         F::open(self, path)
+    }
+
+    fn try_open(&self, path: &Path) -> Result<Vec<File>, Refusal> {
+        F::try_open(self, path)
     }
 }

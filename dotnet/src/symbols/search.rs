@@ -107,9 +107,13 @@ impl<F: Files> Search<F> {
                 .take(1)
                 .map(|(file, full)| parse(file.contents()?, &full))
         });
-        let on_disk = std::iter::once_with(|| self.files.open(path)).flatten();
+        let on_disk = std::iter::once_with(|| match self.files.try_open(path) {
+            Ok(files) => files.into_iter().map(Ok).collect(),
+            Err(refusal) => vec![Err(refusal)],
+        });
+        let on_disk = on_disk.flatten().map(|file| parse(load(&file?)?, path));
         let mut first_error = None;
-        for candidate in bundled.chain(on_disk.map(|file| parse(load(&file)?, path))) {
+        for candidate in bundled.chain(on_disk) {
             match candidate {
                 Ok(found) => return Ok(found),
                 Err(error) => first_error = first_error.or(Some(error)),

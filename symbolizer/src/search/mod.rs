@@ -4,13 +4,16 @@ pub(crate) mod debug_file;
 mod folder;
 pub(crate) mod supplement;
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use awaitscope_proc::files::{self, Refusal};
+
 pub use self::folder::DebugFolder;
-use crate::{Binary, SectionCache};
+use crate::{Binary, Problem, SectionCache};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -18,6 +21,11 @@ const DEBUG_ROOT: &str = "/usr/lib/debug";
 pub trait Files {
     /// Opens the regular files that may be the one at the absolute `path`, the likeliest first.
     fn open(&self, path: &Path) -> Vec<File>;
+
+    /// The same, or why a file that is there is not opened.
+    fn try_open(&self, path: &Path) -> Result<Vec<File>, Refusal> {
+        Ok(self.open(path))
+    }
 }
 
 /// This process's own file system.
@@ -26,7 +34,22 @@ pub struct HostFiles;
 
 impl Files for HostFiles {
     fn open(&self, path: &Path) -> Vec<File> {
-        Vec::from_iter(path.is_file().then(|| File::open(path).ok()).flatten())
+        Vec::from_iter(files::open_named(path))
+    }
+}
+
+/// A process's files, and the first that it was refused.
+pub(crate) struct NotedFiles {
+    pub files: Arc<dyn Files>,
+    pub refused: OnceCell<Problem>,
+}
+
+impl Files for NotedFiles {
+    fn open(&self, path: &Path) -> Vec<File> {
+        self.files.try_open(path).unwrap_or_else(|refusal| {
+            (self.refused).get_or_init(|| Problem::Refused(path.into(), refusal));
+            Vec::new()
+        })
     }
 }
 
@@ -113,6 +136,10 @@ pub(crate) struct Places<'a> {
 impl<'a> Places<'a> {
     /// `path` below each folder that is laid out as `/usr/lib/debug` is.
     pub fn in_debug_roots(&self, path: &Path) -> Vec<Candidate<'a>> {
+        // These folders are read with the user's rights, so a target must not climb out of them.
+        if path.components().any(|it| it == Component::ParentDir) {
+            return Vec::new();
+        }
         let path = path.strip_prefix("/").unwrap_or(path);
         let standard = Path::new(DEBUG_ROOT).join(path);
         let folders = self.search.folders.iter();
