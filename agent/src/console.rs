@@ -58,7 +58,25 @@ pub fn end_progress() {
 
 /// Names come from the target, and must not steer a terminal or start a new line.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(steers, "\u{fffd}")
+}
+
+/// The same JSON, safe for a terminal. Its writer escapes only the controls of ASCII.
+pub fn printable_json(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character > '~' && steers(character) {
+            true => text += &format!("\\u{:04x}", u32::from(character)),
+            false => text.push(character),
+        }
+    }
+    text
+}
+
+fn steers(character: char) -> bool {
+    // Unicode's line breaks and changes of direction, and two that XML does not allow.
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// The system's words for an error, without its number.

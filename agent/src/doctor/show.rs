@@ -1,7 +1,7 @@
 //! The report, for people and for programs.
 
 use super::finding::{Section, Status};
-use crate::console::printable;
+use crate::console::{printable, printable_json};
 
 const STATUS_WIDTH: usize = 4;
 const BOLD: u8 = 1;
@@ -9,7 +9,7 @@ const CYAN: u8 = 36;
 
 pub fn json(sections: &[Section], can_record: bool) -> String {
     let report = serde_json::json!({ "can_record": can_record, "sections": sections });
-    format!("{report:#}\n")
+    printable_json(&format!("{report:#}\n"))
 }
 
 pub fn text(sections: &[Section], has_colour: bool) -> String {

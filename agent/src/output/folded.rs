@@ -23,7 +23,7 @@ pub fn fold(profile: &Profile) -> BTreeMap<String, u64> {
     let mut folded = BTreeMap::new();
     for (_, stack, count) in profile.stacks() {
         let stack: Vec<_> = stack.iter().map(|id| &*labels[id.0 as usize]).collect();
-        let total: &mut u64 = folded.entry(stack.join(";")).or_default();
+        let total: &mut u64 = folded.entry(line(&stack)).or_default();
         *total = total.saturating_add(count);
     }
     folded.retain(|_, weight| {
@@ -31,6 +31,21 @@ pub fn fold(profile: &Profile) -> BTreeMap<String, u64> {
         *weight > 0
     });
     folded
+}
+
+/// Readers skip a line that starts with `# `, and take a number before the weight for a second one,
+/// which would turn the whole graph into a diff. A no-break space looks the same.
+fn line(stack: &[&str]) -> String {
+    let mut line = stack.join(";");
+    line.truncate(line.trim_end().len());
+    let is_number = |word: &str| word.bytes().all(|it| it.is_ascii_digit() || it == b'.');
+    if let Some(space) = line.rfind(' ').filter(|&at| is_number(&line[at + 1..])) {
+        line.replace_range(space..=space, "\u{a0}");
+    }
+    if line.trim_start().starts_with("# ") {
+        line = line.replacen("# ", "#\u{a0}", 1);
+    }
+    line
 }
 
 pub fn label(frame: &Frame, lines: bool) -> String {
@@ -41,6 +56,14 @@ pub fn label(frame: &Frame, lines: bool) -> String {
 #[cfg(test)]
 mod tests {
     use crate::profile::{Frame, Kind, Profile};
+
+    #[test]
+    fn a_name_cannot_pass_for_a_weight_or_a_comment() {
+        assert_eq!(
+            super::line(&["# a", "b 1", "c 2.5 "]),
+            "#\u{a0}a;b 1;c\u{a0}2.5"
+        );
+    }
 
     #[test]
     fn lines_and_processes_merge_unless_lines_are_asked_for() {

@@ -35,11 +35,12 @@ pub fn write(shown: Shown<'_>, to: &mut dyn Write) -> io::Result<()> {
     }
     let mut options = Options::default();
     options.title = printable(&about.title);
-    options.subtitle = Some(match &profile.notes[..] {
+    let subtitle = match &profile.notes[..] {
         _ if shown.base.is_some() => "Widths are of the newer profile; red has a larger share of it than of the older one, and blue a smaller".into(),
         [only] => format!("{}; {only}", about.summary),
         _ => about.summary.clone(),
-    });
+    };
+    options.subtitle = Some(printable(&subtitle));
     if about.scale.mode.has_waits() {
         options.count_name = "µs".into();
     }

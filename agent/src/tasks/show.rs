@@ -4,7 +4,7 @@ use awaitscope_ebpf::Pid;
 use serde::Serialize;
 
 use super::listing::{Frame, Listing, Lost, Wait};
-use crate::console::printable;
+use crate::console::{printable, printable_json};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -31,7 +31,7 @@ pub fn json(pid: Pid, name: &str, listing: &Listing) -> String {
         groups: groups.map(|(wait, count)| Group { count, wait }).collect(),
         lost: &listing.lost,
     };
-    serde_json::to_string_pretty(&report).expect("it has no maps") + "\n"
+    printable_json(&serde_json::to_string_pretty(&report).expect("it has no maps")) + "\n"
 }
 
 pub fn text(pid: Pid, name: &str, listing: &Listing) -> String {
