@@ -1,14 +1,16 @@
 //! The private, bounded folders in which the agent keeps work for its next run.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use rustix::process::{Resource, geteuid, getrlimit};
 use tempfile::NamedTempFile;
+
+use crate::private;
 
 pub struct CacheFolder {
     pub path: PathBuf,
@@ -31,10 +33,12 @@ impl CacheFolder {
 
     /// Whoever can write to it could choose the frames in a profile.
     pub fn open(&self) -> io::Result<OpenFolder> {
-        (DirBuilder::new().recursive(true).mode(0o700)).create(&self.path)?;
-        let mut options = File::options();
-        options.custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW);
-        let (held, most_bytes) = (options.read(true).open(&self.path)?, self.most_bytes);
+        // Its files are deleted to make room, so it must not stand for another folder.
+        if self.path.is_symlink() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        let folder = private::make_folder(&self.path)?;
+        let (held, most_bytes) = (File::open(folder.path())?, self.most_bytes);
         let at = held.metadata()?;
         match at.uid() == geteuid().as_raw() && at.mode() & 0o077 == 0 {
             true => Ok(OpenFolder { held, most_bytes }),
@@ -65,6 +69,7 @@ impl OpenFolder {
     ) -> io::Result<File> {
         self.make_room(length)?;
         let mut file = NamedTempFile::new_in(self.path())?;
+        private::close_file(file.as_file());
         fill(file.as_file_mut())?;
         if length > self.most_bytes {
             return Ok(file.into_file());

@@ -16,6 +16,7 @@ mod manual;
 mod naming;
 mod output;
 pub mod perf_script;
+mod private;
 mod profile;
 mod record;
 mod report;

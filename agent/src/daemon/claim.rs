@@ -1,8 +1,7 @@
 //! A private folder that one daemon has to itself. Two would remove each other's files.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
@@ -10,6 +9,7 @@ use rustix::fs::{Access, AtFlags, CWD, FlockOperation, access, accessat, flock};
 use rustix::io::Errno;
 
 use crate::console::cause;
+use crate::private;
 
 /// What is kept there, and the setting that names the folder.
 pub type Purpose = (&'static str, &'static str);
@@ -22,10 +22,10 @@ pub struct Claim {
 impl Claim {
     pub fn take(path: &Path, purpose @ (what, setting): Purpose) -> Result<Self> {
         let open = || {
-            // A profile shows the app's code, so it is private to its owner.
-            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
-            File::open(path)
+            let folder = private::make_folder(path)?;
+            private::close_if_ours(&folder);
+            accessat(CWD, folder.path(), Access::WRITE_OK, AtFlags::EACCESS)?;
+            File::open(folder.path())
         };
         let lock = open().map_err(|error| unusable(path, purpose, &error))?;
         ensure!(
@@ -41,6 +41,7 @@ impl Claim {
 
     /// Whether it could be taken, as far as that shows without making it.
     pub fn check(path: &Path, purpose: Purpose) -> Result<()> {
+        private::vet_folder(path).map_err(|error| unusable(path, purpose, &error))?;
         let existing = path.ancestors().find(|it| it.exists());
         let existing = existing.unwrap_or(Path::new("."));
         let usable = access(existing.join("."), Access::WRITE_OK);

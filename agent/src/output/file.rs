@@ -1,14 +1,20 @@
 //! A file that is opened before the recording and written after it.
 
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use awaitscope_proc::files::Found;
+use rustix::fs::{AtFlags, Mode, OFlags, openat, unlinkat};
+use rustix::io::Errno;
 
 use crate::console::cause;
+use crate::private;
 
 /// In place of a path.
 pub const STANDARD_OUTPUT: &str = "-";
@@ -17,7 +23,10 @@ pub const STANDARD_OUTPUT: &str = "-";
 pub struct OutputFile {
     path: PathBuf,
     file: File,
-    remove_at_drop: bool,
+    /// The folder that a new file is removed from at the drop.
+    new_in: Option<Found>,
+    /// It is a regular file that was there before, and is made private when it is written.
+    is_old: bool,
 }
 
 impl OutputFile {
@@ -26,25 +35,14 @@ impl OutputFile {
             return Ok(Self {
                 path: path.into(),
                 file: io::stdout().as_fd().try_clone_to_owned()?.into(),
-                remove_at_drop: false,
+                new_in: None,
+                is_old: false,
             });
         }
-        // A profile shows the app's code, so it is private to its owner.
-        let new = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path);
-        let remove_at_drop = new.is_ok();
-        let opened = match new {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                File::options().write(true).open(path)
-            }
-            new => new.inspect(give_to_sudo_user),
-        };
-        let file = opened.map_err(|error| {
-            let remedy = match error.kind() {
-                ErrorKind::NotFound => "create its folder, or choose another path",
+        Self::create(path).map_err(|error| {
+            let remedy = match (error.kind(), error.raw_os_error()) {
+                (ErrorKind::NotFound, _) => "create its folder, or choose another path",
+                (ErrorKind::PermissionDenied, None) => "remove that, or choose another path",
                 _ => "choose a path that this user can write",
             };
             anyhow!(
@@ -52,11 +50,50 @@ impl OutputFile {
                 path.display(),
                 cause(&error)
             )
-        })?;
+        })
+    }
+
+    fn create(path: &Path) -> io::Result<Self> {
+        let (folder, name) = split(path);
+        let folder = private::find_folder(folder)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = match openat(&folder, name, flags, Mode::RUSR | Mode::WUSR) {
+            Err(Errno::EXIST) => return Self::take_over(path, &folder),
+            new => File::from(new?),
+        };
+        make_private(&file);
         Ok(Self {
             path: path.into(),
             file,
-            remove_at_drop,
+            new_in: Some(folder),
+            is_old: false,
+        })
+    }
+
+    /// Opens what is at `path` already, unless another user may have put it there.
+    fn take_over(path: &Path, folder: &Found) -> io::Result<Self> {
+        let found = private::find(path)?;
+        let mut links = found.link_owners().iter().skip(folder.link_owners().len());
+        if let Some(&user) = links.find(|&&user| !private::is_trusted(user)) {
+            return Err(private::planted("it is a link, and that", user));
+        }
+        let (at, around) = (found.metadata(), folder.metadata());
+        // Whoever started the agent has opened what a descriptor leads to.
+        let is_old = at.is_file() && !found.is_descriptor();
+        let is_pipe = at.file_type().is_fifo() && !found.is_descriptor();
+        if (is_old || is_pipe) && !private::is_trusted(at.uid()) {
+            return Err(private::planted("it", at.uid()));
+        }
+        let is_shared = around.mode() & 0o002 != 0 || !private::is_trusted(around.uid());
+        if is_old && at.nlink() > 1 && is_shared {
+            let why = "it is a hard link in a folder that other users can write";
+            return Err(io::Error::new(ErrorKind::PermissionDenied, why));
+        }
+        Ok(Self {
+            path: path.into(),
+            file: reopen(&found, path)?,
+            new_in: None,
+            is_old,
         })
     }
 
@@ -66,8 +103,24 @@ impl OutputFile {
 
     /// Empties it for what is written piece by piece. It stays from now on.
     pub fn begin(&mut self) -> io::Result<()> {
-        self.remove_at_drop = false;
-        replace_content(&self.file, &|_| Ok(()))
+        self.new_in = None;
+        self.replace(&|_| Ok(()))
+    }
+
+    fn replace(&self, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        if self.is_old {
+            make_private(&self.file);
+        }
+        replace_content(&self.file, fill)
+    }
+
+    /// Copies what has been written, if it is a regular file. Its path may lead elsewhere by now.
+    pub fn copy_to(&self, to: &mut dyn Write) -> io::Result<()> {
+        if self.file.metadata()?.is_file() {
+            let same = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            io::copy(&mut File::open(same)?, to)?;
+        }
+        Ok(())
     }
 
     pub fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -85,8 +138,8 @@ impl OutputFile {
                 _ => Ok("to standard output".into()),
             };
         }
-        let Err(error) = replace_content(&self.file, &fill) else {
-            self.remove_at_drop = false;
+        let Err(error) = self.replace(&fill) else {
+            self.new_in = None;
             return Ok(self.path.clone());
         };
         let failure = format!("cannot write {}: {}", self.path.display(), cause(&error));
@@ -107,17 +160,38 @@ impl OutputFile {
             .suffix(&format!("-{name}"))
             .tempfile()?;
         replace_content(spare.as_file(), fill)?;
-        give_to_sudo_user(spare.as_file());
+        make_private(spare.as_file());
         Ok(spare.keep()?.1)
     }
 }
 
 impl Drop for OutputFile {
     fn drop(&mut self) {
-        if self.remove_at_drop {
-            let _ = std::fs::remove_file(&self.path);
+        if let Some(folder) = &self.new_in {
+            let _ = unlinkat(folder, split(&self.path).1, AtFlags::empty());
         }
     }
+}
+
+fn reopen(found: &Found, path: &Path) -> io::Result<File> {
+    let open = |path: &Path| File::options().write(true).open(path);
+    match open(&found.path()) {
+        // There is no /proc, which a report of captures does not need.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let (file, inode) = (open(path)?, |at: &Metadata| (at.dev(), at.ino()));
+            let is_same = inode(&file.metadata()?) == inode(found.metadata());
+            is_same.then_some(file).ok_or(error)
+        }
+        opened => opened,
+    }
+}
+
+/// The folder and the last name as they were typed: `a/` names no file.
+fn split(path: &Path) -> (&Path, &OsStr) {
+    let bytes = path.as_os_str().as_bytes();
+    let slash = bytes.iter().rposition(|&byte| byte == b'/');
+    let (folder, name) = slash.map_or((&b"."[..], bytes), |at| bytes.split_at(at + 1));
+    (OsStr::from_bytes(folder).as_ref(), OsStr::from_bytes(name))
 }
 
 fn replace_content(file: &File, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
@@ -134,10 +208,10 @@ fn append(file: &File, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::R
 }
 
 /// Whoever typed `sudo` wants to open the result without it.
-fn give_to_sudo_user(file: &File) {
-    let id = |variable| std::env::var(variable).ok()?.parse().ok();
-    if let Some(user) = id("SUDO_UID") {
+fn make_private(file: &File) {
+    private::close_file(file);
+    if let Some((user, group)) = private::sudo_user() {
         // If it fails, the file is still there for root.
-        let _ = fchown(file, Some(user), id("SUDO_GID"));
+        let _ = fchown(file, Some(user), group);
     }
 }

@@ -80,8 +80,8 @@ impl Writer {
         if let Err(error) = self.write_out() {
             let failure = format!("cannot write {}: {}", path.display(), cause(&error));
             let copy = self.file.write_elsewhere(&|to| {
-                if path.is_file() && self.has_begun {
-                    io::copy(&mut std::fs::File::open(&path)?, to)?;
+                if self.has_begun {
+                    self.file.copy_to(to)?;
                 }
                 to.write_all(&self.unwritten)
             });

@@ -1,14 +1,15 @@
 //! The folder of the history. Only files with the daemon's own kind of name are read or removed.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
 
 use crate::daemon::claim::{Claim, Purpose};
+use crate::private;
 
 const EXTENSION: &str = ".awaitscope";
 const HISTORY: Purpose = ("history", "history.directory");
@@ -38,12 +39,15 @@ impl Folder {
 
     /// The oldest first.
     pub fn list(&self) -> Vec<Found> {
+        let owner = self.path().metadata().ok().map(|it| it.uid());
+        let is_ours = |user| private::is_trusted(user) || Some(user) == owner;
         let found = |entry: std::fs::DirEntry| {
             let name = entry.file_name();
             let (day, time) = name.to_str()?.strip_suffix(EXTENSION)?.split_once('T')?;
             let start =
                 humantime::parse_rfc3339(&format!("{day}T{}", time.replace('-', ":"))).ok()?;
-            let metadata = entry.metadata().ok().filter(std::fs::Metadata::is_file)?;
+            let metadata = entry.metadata().ok();
+            let metadata = metadata.filter(|it| it.is_file() && is_ours(it.uid()))?;
             Some(Found {
                 path: entry.path(),
                 start,
@@ -63,17 +67,16 @@ impl Folder {
     pub fn create(&self, start: SystemTime) -> io::Result<Growing> {
         let start = start.max(SystemTime::UNIX_EPOCH);
         let name = humantime::format_rfc3339_micros(start).to_string();
-        let path = self.path().join(name.replace(':', "-") + EXTENSION);
+        let name = name.replace(':', "-") + EXTENSION;
+        let path = self.path().join(&name);
         // Someone may have cleared the history by removing the folder.
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(self.path())?;
+        let folder = private::make_folder(self.path())?;
         let file = File::options()
             .write(true)
             .create_new(true)
             .mode(0o600)
-            .open(&path)?;
+            .open(folder.path().join(name))?;
+        private::close_file(&file);
         Ok(Growing {
             path,
             file,

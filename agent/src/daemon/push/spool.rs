@@ -3,14 +3,15 @@
 //! A file is `NUMBER-SAMPLES.awaitscope`, so one that is cut or unreadable still tells what is lost.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::counters::{Counters, Failure, Loss};
 use crate::console::{self, cause};
+use crate::private;
 
 const MOST_IN_MEMORY: u64 = 4 << 20;
 /// What a file takes of a disk is a multiple of this.
@@ -80,6 +81,7 @@ impl Spool {
     pub fn change(&mut self, (folder, limit): Room) {
         let is_new = |it: &Entry| self.entries.iter().all(|known| known.place != it.place);
         let moved = folder.iter().filter(|_| folder != self.folder);
+        let moved = moved.filter(|it| private::vet_folder(it).is_ok());
         let listed = moved.flat_map(fs::read_dir).flatten().flatten();
         let mut left = Vec::from_iter(listed.filter_map(|file| found(&file)).filter(is_new));
         left.sort_by_key(|it| it.number);
@@ -186,19 +188,19 @@ impl Spool {
         let (Some(folder), Place::Memory(bytes)) = (&self.folder, &entry.place) else {
             return;
         };
-        let path = folder.join(format!("{:010}-{}{EXTENSION}", entry.number, entry.samples));
+        let name = format!("{:010}-{}{EXTENSION}", entry.number, entry.samples);
+        let path = folder.join(&name);
         let write = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+            let folder = private::make_folder(folder)?;
+            private::close_if_ours(&folder);
+            let path = folder.path().join(&name);
             let mut options = File::options();
             let mut file = options
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
                 .open(&path)?;
+            private::close_file(&file);
             file.write_all(bytes)
                 .inspect_err(|_| drop(fs::remove_file(&path)))
         };
@@ -228,7 +230,7 @@ impl Spool {
 fn found(file: &fs::DirEntry) -> Option<Entry> {
     let (name, facts) = (file.file_name(), file.metadata().ok()?);
     let (number, samples) = name.to_str()?.strip_suffix(EXTENSION)?.split_once('-')?;
-    facts.is_file().then_some(Entry {
+    (facts.is_file() && private::is_trusted(facts.uid())).then_some(Entry {
         number: number.parse().ok()?,
         samples: samples.parse().ok()?,
         size: facts.len().next_multiple_of(BLOCK),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::console::{self, cause};
+use crate::private;
 
 const DEFAULT_MISS_SECONDS: u64 = 600;
 
@@ -24,7 +25,7 @@ impl Cache {
     /// The user's, or else one that lasts for this run.
     pub fn open() -> Result<Self> {
         let usable = users_folder().filter(|folder| {
-            let tried = create_folder(folder).and_then(|()| NamedTempFile::new_in(folder));
+            let tried = open_folder(folder).and_then(|()| NamedTempFile::new_in(folder));
             let warn = |error: &io::Error| {
                 console::warn(format_args!(
                     "downloads are not kept, because {} cannot be written: {}; set DEBUGINFOD_CACHE_PATH",
@@ -37,7 +38,7 @@ impl Cache {
         let (folder, temporary) = match usable {
             Some(folder) => (folder, None),
             None => {
-                let temporary = TempDir::with_prefix("awaitscope-")
+                let temporary = private::temporary_folder()
                     .context("there is no folder for downloads; set DEBUGINFOD_CACHE_PATH")?;
                 (temporary.path().into(), Some(temporary))
             }
@@ -115,6 +116,16 @@ fn owner(folder: &Path) -> (Option<u32>, Option<u32>) {
         .ok()
         .map(|it| (it.uid(), it.gid()))
         .unzip()
+}
+
+/// An entry is trusted for its id, so nobody else may be able to add one.
+fn open_folder(folder: &Path) -> io::Result<()> {
+    private::vet_folder(folder)?;
+    create_folder(folder)?;
+    match private::make_folder(folder)?.metadata().mode() & 0o002 {
+        0 => Ok(()),
+        _ => Err(io::Error::other("every user can write to it")),
+    }
 }
 
 fn create_folder(folder: &Path) -> io::Result<()> {

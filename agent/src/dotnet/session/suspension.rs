@@ -69,7 +69,7 @@ impl Port {
         let tokio = sessions.tokio.clone();
         let _inside = tokio.enter();
         let bind = || {
-            let folder = TempDir::with_prefix("awaitscope-")?;
+            let folder = crate::private::temporary_folder()?;
             let path = folder.path().join("port");
             let listener = Listener::bind(&path)?;
             // The command may change its user. Whoever connects is only told to go on.
