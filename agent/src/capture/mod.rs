@@ -198,7 +198,7 @@ impl Capture {
             outbox,
         } = &mut self.shared;
         if let Some(program) = program {
-            let file = target::open_regular(program);
+            let file = awaitscope_proc::files::open_named(program);
             let module = modules.add(file.as_ref(), program, &Arc::default(), outbox);
             module.compile(sampler.pool());
         }

@@ -1,8 +1,12 @@
 //! The binaries that processes have mapped, each opened and compiled once.
+//!
+//! Its rules depend on a file alone. Its names depend on its path too, and on the debug files that a
+//! process finds from there. So one file has a module for each path and [`Audience`].
 
 use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -18,7 +22,7 @@ use rustix::fs::fstatfs;
 use super::precompiled::Precompiled;
 use super::table_cache::TableCache;
 use crate::naming::{Message, ModuleFile, ModuleId};
-use crate::target::{self, Root};
+use crate::target::{self, Audience, Owner, Root};
 
 /// A module that no process has mapped is kept for this many sweeps, for the next short process.
 const SWEEPS_KEPT: u32 = 30;
@@ -48,15 +52,29 @@ impl Contents {
     }
 }
 
+/// What the modules of one file share.
+struct Code {
+    /// No other has it, before or after.
+    serial: u64,
+    contents: Contents,
+    owner: Option<Owner>,
+    table: OnceCell<Option<Table>>,
+}
+
 pub struct Module {
     pub id: ModuleId,
-    contents: Contents,
-    table: OnceCell<Option<Table>>,
+    code: Rc<Code>,
+}
+
+impl Code {
+    fn is_current(&self) -> bool {
+        !matches!(&self.contents, Contents::Native(binary) if !binary.is_current())
+    }
 }
 
 impl Module {
     pub fn rules(&self) -> Rules<'_> {
-        match (&self.contents, self.table.get()) {
+        match (&self.code.contents, self.code.table.get()) {
             (Contents::Unknown | Contents::Missing, _) | (_, Some(None)) => Rules::None,
             (Contents::Native(_), Some(Some(table))) => Rules::Table(table),
             (Contents::Precompiled(_), Some(Some(table))) => Rules::Precompiled(table),
@@ -66,7 +84,7 @@ impl Module {
 
     /// Afterwards the rules are ready.
     pub fn compile(&self, pool: &mut Pool) {
-        self.table.get_or_init(|| match &self.contents {
+        self.code.table.get_or_init(|| match &self.code.contents {
             Contents::Native(binary) if binary.is_spoilt() => None,
             Contents::Native(binary) => {
                 pool.add_table(&UnwindTable::compile_with(binary, &TableCache))
@@ -78,27 +96,27 @@ impl Module {
 
     /// Whether its file still has the content that it was read with.
     pub fn is_current(&self) -> bool {
-        !matches!(&self.contents, Contents::Native(binary) if !binary.is_current())
+        self.code.is_current()
     }
 
     /// Whether its file may have another content each time that it is mapped.
     pub fn is_in_flux(&self) -> bool {
-        matches!(&self.contents, Contents::Native(binary) if binary.is_fresh() || !binary.is_current())
+        matches!(&self.code.contents, Contents::Native(binary) if binary.is_fresh() || !binary.is_current())
     }
 
     /// Whether it is a binary with code at the middle of `mapped`. A bundle has assemblies too, and
     /// a mapping's first and last pages can hold parts of its neighbours there.
     pub fn has_code_of(&self, mapped: &MappedFile) -> bool {
         let at = FileOffset(middle(mapped));
-        matches!(&self.contents, Contents::Native(binary) if binary.address_of(at).is_some())
+        matches!(&self.code.contents, Contents::Native(binary) if binary.address_of(at).is_some())
     }
 
     pub fn is_missing(&self) -> bool {
-        matches!(self.contents, Contents::Missing)
+        matches!(self.code.contents, Contents::Missing)
     }
 
     pub fn is_managed(&self) -> bool {
-        matches!(self.contents, Contents::Precompiled(_))
+        matches!(self.code.contents, Contents::Precompiled(_))
     }
 }
 
@@ -108,30 +126,52 @@ enum Key {
     /// builds apart that agree in all those.
     File(u64, u64, u64, (i64, i64), u32),
     /// An assembly in a single-file app, by where it starts.
-    Bundled(ModuleId, u32),
+    Bundled(u64, u32),
     /// A file that is rebuilt from memory, by its path and the hash of its bytes.
     Rebuilt(Box<Path>, u64),
     /// The vDSO, or a file that cannot be opened.
     Name(Box<Path>),
 }
 
+/// A code's serial, its path, and who has it there.
+type Naming = (u64, Box<[u8]>, Audience);
+
 #[derive(Default)]
 pub struct Modules {
     /// With the number of sweeps since it was last in use.
-    known: FxHashMap<Key, (Rc<Module>, u32)>,
+    known: FxHashMap<Naming, (Rc<Module>, u32)>,
+    codes: FxHashMap<Key, Weak<Code>>,
     next_id: u32,
+    next_serial: u64,
     /// With a secret key, so that no process can pass for another's file.
     hasher: RandomState,
-    /// By the id that processes map them under. A module keeps its inode number from being reused.
-    by_file: FxHashMap<FileId, (PathBuf, Weak<Module>)>,
+    /// By the id that processes map them under. A code keeps its inode number from being reused.
+    by_file: FxHashMap<FileId, (PathBuf, Weak<Code>)>,
 }
 
 impl Modules {
-    /// The module of a file that has been opened before, and has not changed since.
-    pub fn opened_before(&self, mapped: &MappedFile) -> Option<Rc<Module>> {
-        let (path, module) = self.by_file.get(&mapped.file)?;
-        let module = module.upgrade().filter(|_| *path == mapped.path);
-        module.filter(|module| module.is_current())
+    /// The module of a file that has been opened for the likes of `root`, and has not changed since.
+    pub fn opened_before(&self, mapped: &MappedFile, root: &Root) -> Option<Rc<Module>> {
+        let code = self.code_behind(mapped)?;
+        let (module, _) = self.known.get(&naming(&code, &mapped.path, root))?;
+        Some(Rc::clone(module))
+    }
+
+    /// For a file that is out of reach, and has been opened for any process.
+    pub fn stand_in(
+        &mut self,
+        mapped: &MappedFile,
+        root: &Arc<Root>,
+        outbox: &mut Vec<Message>,
+    ) -> Option<Rc<Module>> {
+        let code = self.code_behind(mapped)?;
+        Some(self.module(code, &mapped.path, root, outbox))
+    }
+
+    fn code_behind(&self, mapped: &MappedFile) -> Option<Rc<Code>> {
+        let (path, code) = self.by_file.get(&mapped.file)?;
+        let code = code.upgrade().filter(|_| *path == mapped.path);
+        code.filter(|code| code.is_current())
     }
 
     /// The module behind a mapping of `file`. A new one is announced in `outbox`.
@@ -143,22 +183,22 @@ impl Modules {
         outbox: &mut Vec<Message>,
     ) -> Rc<Module> {
         let whole = self.add(Some(file), &mapped.path, root, outbox);
-        if !matches!(whole.contents, Contents::Native(_)) {
+        if !matches!(whole.code.contents, Contents::Native(_)) {
             return whole;
         }
         // The subvolumes of a btrfs share a device, and each has its own inode numbers.
         if fstatfs(file).is_ok_and(|at| at.f_type != libc::BTRFS_SUPER_MAGIC) {
-            let known = (mapped.path.clone(), Rc::downgrade(&whole));
+            let known = (mapped.path.clone(), Rc::downgrade(&whole.code));
             self.by_file.insert(mapped.file, known);
         }
         let bundle = (!whole.has_code_of(mapped)).then(|| Bytes::map(file));
         let bundled = bundle.and_then(|file| Precompiled::in_bundle(file.ok()?, middle(mapped)));
         match bundled {
             Some(image) => {
-                let key = Key::Bundled(whole.id, image.start);
-                self.entry(key, &mapped.path, root, outbox, || {
-                    Some(Contents::Precompiled(image.into()))
-                })
+                let key = Key::Bundled(whole.code.serial, image.start);
+                let read = || Some(Contents::Precompiled(image.into()));
+                let code = self.code(key, whole.code.owner, read);
+                self.module(code, &mapped.path, root, outbox)
             }
             None => whole,
         }
@@ -172,15 +212,17 @@ impl Modules {
         root: &Arc<Root>,
         outbox: &mut Vec<Message>,
     ) -> Rc<Module> {
-        let key = match file.and_then(|file| file.metadata().ok()) {
-            Some(at) => self.key(&at),
+        let at = file.and_then(|file| file.metadata().ok());
+        let key = match &at {
+            Some(at) => self.key(at),
             None => Key::Name(path.into()),
         };
-        self.entry(key, path, root, outbox, || match file {
+        let code = self.code(key, at.as_ref().map(Owner::from), || match file {
             Some(file) => Contents::of(file),
             None if path == Path::new(VDSO) => Some(Contents::Native(own_vdso()?.into())),
             None => Some(Contents::Missing),
-        })
+        });
+        self.module(code, path, root, outbox)
     }
 
     /// The module of `bytes`, which are what a process has loaded of the file at `path`.
@@ -192,41 +234,58 @@ impl Modules {
         outbox: &mut Vec<Message>,
     ) -> Rc<Module> {
         let key = Key::Rebuilt(path.into(), self.hasher.hash_one(&bytes));
-        self.entry(key, path, root, outbox, || {
-            Some(Contents::Native(Binary::from_bytes(bytes).ok()?.into()))
-        })
+        let read = || Some(Contents::Native(Binary::from_bytes(bytes).ok()?.into()));
+        let code = self.code(key, None, read);
+        self.module(code, path, root, outbox)
     }
 
     fn key(&self, at: &Metadata) -> Key {
         let changed = (at.mtime(), at.mtime_nsec());
         let mut keys = (0..).map(|build| Key::File(at.dev(), at.ino(), at.len(), changed, build));
-        let fits = |key: &Key| self.known.get(key).is_none_or(|(it, _)| it.is_current());
+        let known = |key: &Key| self.codes.get(key)?.upgrade();
+        let fits = |key: &Key| known(key).is_none_or(|it| it.is_current());
         keys.find(fits).expect("few keys are taken")
     }
 
-    fn entry(
+    fn code(
         &mut self,
         key: Key,
+        owner: Option<Owner>,
+        read: impl FnOnce() -> Option<Contents>,
+    ) -> Rc<Code> {
+        let known = self.codes.entry(key).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            self.next_serial += 1;
+            let code = Rc::new(Code {
+                serial: self.next_serial,
+                contents: read().unwrap_or(Contents::Unknown),
+                owner,
+                table: OnceCell::new(),
+            });
+            *known = Rc::downgrade(&code);
+            code
+        })
+    }
+
+    fn module(
+        &mut self,
+        code: Rc<Code>,
         path: &Path,
         root: &Arc<Root>,
         outbox: &mut Vec<Message>,
-        read: impl FnOnce() -> Option<Contents>,
     ) -> Rc<Module> {
-        let (module, idle) = self.known.entry(key).or_insert_with(|| {
-            let module = Module {
-                id: ModuleId(self.next_id),
-                contents: read().unwrap_or(Contents::Unknown),
-                table: OnceCell::new(),
-            };
+        let root = (code.owner).map_or_else(|| Arc::clone(root), |it| root.for_paths_of(it));
+        let known = self.known.entry(naming(&code, path, &root));
+        let (module, idle) = known.or_insert_with(|| {
+            let id = ModuleId(self.next_id);
             self.next_id += 1;
-            let root = Arc::clone(root);
-            let file = match &module.contents {
+            let file = match &code.contents {
                 Contents::Native(binary) => ModuleFile::new(path, Some(Arc::clone(binary)), root),
                 Contents::Precompiled(image) => ModuleFile::managed(path, image.file.clone(), root),
                 Contents::Unknown | Contents::Missing => ModuleFile::new(path, None, root),
             };
-            outbox.push(Message::Module(module.id, file));
-            (Rc::new(module), 0)
+            outbox.push(Message::Module(id, file));
+            (Rc::new(Module { id, code }), 0)
         });
         *idle = 0;
         Rc::clone(module)
@@ -251,13 +310,20 @@ impl Modules {
         });
         for module in unused.filter_map(|(_, (module, _))| Rc::into_inner(module)) {
             outbox.push(Message::ModuleGone(module.id));
-            if let Some(Some(table)) = module.table.into_inner() {
+            let last = Rc::into_inner(module.code);
+            if let Some(table) = last.and_then(|code| code.table.into_inner()?) {
                 pool.remove_table(table);
             }
         }
-        self.by_file
-            .retain(|_, (_, module)| module.strong_count() > 0);
+        self.codes.retain(|_, code| code.strong_count() > 0);
+        self.by_file.retain(|_, (_, code)| code.strong_count() > 0);
     }
+}
+
+fn naming(code: &Code, path: &Path, root: &Root) -> Naming {
+    let bytes = path.as_os_str().as_bytes();
+    let shown = bytes.strip_suffix(b" (deleted)").unwrap_or(bytes);
+    (code.serial, shown.into(), root.audience(path))
 }
 
 fn middle(mapped: &MappedFile) -> u64 {

@@ -17,7 +17,7 @@ impl Process {
         if !source.is_native() || source.mapped.file.inode == 0 {
             return source;
         }
-        match shared.modules.opened_before(&source.mapped) {
+        match shared.modules.opened_before(&source.mapped, &self.root) {
             Some(module) if !module.is_in_flux() && module.has_code_of(&source.mapped) => {
                 return Source::opened(source.mapped, time, module);
             }

@@ -127,10 +127,13 @@ impl Process {
         Ok(true)
     }
 
-    fn follow_root(&mut self) {
-        if Root::follow(&mut self.root, self.pid) {
+    /// Returns whether it could be read.
+    fn follow_root(&mut self) -> bool {
+        let has_moved = Root::follow(&mut self.root, self.pid);
+        if has_moved == Some(true) {
             self.mounts = self.root.hold_mounts(self.pid).map(Arc::new);
         }
+        has_moved.is_some()
     }
 
     pub(super) fn read_code(&self, shared: &Shared) -> io::Result<Vec<MappedFile>> {
@@ -212,10 +215,11 @@ impl Process {
             return Rc::clone(module);
         }
         let pid = self.has_its_id(shared).then_some(self.pid);
-        if pid.is_some() {
-            self.follow_root();
-        }
-        Rc::clone(source.open(pid, &self.root, time, shared))
+        let root = match pid.is_some() && self.follow_root() {
+            true => Arc::clone(&self.root),
+            false => Arc::new(self.root.stale()),
+        };
+        Rc::clone(source.open(pid, &root, time, shared))
     }
 
     /// Compiles tables before the first sample needs them, as long as room is plentiful.

@@ -111,10 +111,7 @@ fn open_for_writing(pid: Pid, mapped: &MappedFile) -> Option<File> {
     std::iter::once(target::mapping_link(mapped))
         .chain(descriptors.flatten())
         .filter(|link| Proc(pid.0).link(link).is_ok_and(|path| is_ring(&path)))
-        .filter_map(|link| target::open_link(pid, &link))
-        .filter(|file| {
-            file.metadata()
-                .is_ok_and(|at| at.ino() == mapped.file.inode)
-        })
-        .find_map(|file| target::reopen_for_writing(&file))
+        .filter_map(|link| target::find_link(pid, &link))
+        .filter(|found| found.metadata().ino() == mapped.file.inode)
+        .find_map(|found| found.share_memory().ok())
 }

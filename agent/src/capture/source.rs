@@ -104,7 +104,7 @@ impl Source {
                     modules.open(&file, mapped, root, outbox)
                 }
                 Some(_) => modules.add(None, &mapped.path, root, outbox),
-                None => (modules.opened_before(mapped))
+                None => (modules.stand_in(mapped, root, outbox))
                     .unwrap_or_else(|| modules.add(None, &mapped.path, root, outbox)),
             }
         })

@@ -11,7 +11,8 @@ use awaitscope_symbolizer::{Binary, DebugSearch, NameSource, Survey, Symbolizer}
 
 use super::finding::{Finding, Section, Status};
 use super::generated::is_memfd;
-use super::process::{Subject, former_path, is_of_system};
+use super::process::{Subject, former_path};
+use crate::target::is_of_system;
 
 const TABLES: &str = "unwind tables";
 const NAMES: &str = "debug info";

@@ -80,21 +80,6 @@ pub fn former_path(mapped: &MappedFile) -> Option<&Path> {
     Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)")?).as_ref())
 }
 
-/// Whether the distribution has most likely built it.
-pub fn is_of_system(path: &Path) -> bool {
-    let folders = [
-        "/lib",
-        "/lib64",
-        "/usr/lib",
-        "/usr/lib64",
-        "/usr/bin",
-        "/usr/sbin",
-        "/bin",
-        "/sbin",
-    ];
-    folders.iter().any(|folder| path.starts_with(folder))
-}
-
 pub fn examine(pid: Pid, search: &DebugSearch) -> Vec<Section> {
     let section = |title, checks| Section::new("process", title, checks);
     let unread = |finding| vec![section(format!("Process {pid}"), vec![finding])];

@@ -7,10 +7,11 @@ use awaitscope_protocol::layout::VERSION;
 use memchr::memmem;
 
 use super::finding::{Finding, Status};
-use super::process::{Subject, is_of_system};
+use super::process::Subject;
 use super::{dotnet, generated};
 use crate::capture::{Lease, RingState};
 use crate::jit::Engine;
+use crate::target::is_of_system;
 
 /// Text that is in a binary even after `strip`.
 const TOKIO_SOURCES: &[u8] = b"/tokio-1.";

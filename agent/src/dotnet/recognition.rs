@@ -43,7 +43,8 @@ impl Recognition {
                 file.metadata()
                     .is_ok_and(|at| at.len() >= SMALLEST_HOST_BYTES)
             };
-            let file = target::open_link(pid, "exe").filter(is_large)?;
+            let file = target::find_link(pid, "exe")?.read().ok()?;
+            let file = file.filter(is_large)?;
             self.found = Deployment::of_executable(&Bytes::map(&file).ok()?);
         }
         self.found

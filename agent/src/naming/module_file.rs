@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use awaitscope_dotnet::assembly::Bytes;
 use awaitscope_dotnet::symbols::Symbols;
+use awaitscope_proc::files::Refusal;
 use awaitscope_stitch::Role;
 use awaitscope_symbolizer::{
     Binary, DebugSearch, FileOffset, FunctionName, SourceFrame, Symbolizer,
@@ -24,6 +25,8 @@ pub struct ModuleFile {
     /// The mapped file, if it has precompiled .NET code.
     managed: Option<Bytes>,
     root: Arc<Root>,
+    /// Why there is no binary.
+    refusal: Option<Refusal>,
 }
 
 impl ModuleFile {
@@ -37,7 +40,14 @@ impl ModuleFile {
             binary,
             managed: None,
             root,
+            refusal: None,
         }
+    }
+
+    /// With why its own file was not opened, which matters only if no other was found.
+    pub fn refused(self, refusal: Option<Refusal>) -> Self {
+        let refusal = refusal.filter(|_| self.binary.is_none());
+        Self { refusal, ..self }
     }
 
     /// An assembly, a composite image or a single-file app.
@@ -106,7 +116,8 @@ impl ModuleNames {
             .into_iter()
             .flat_map(Symbolizer::problems);
         let native = native.map(|problem| format!("{}: {problem}", self.file.shown_path));
-        native.chain(self.symbols.iter().flat_map(managed::problems))
+        let refusal = (self.file.refusal).map(|why| format!("{}: {why}", self.file.shown_path));
+        (native.chain(refusal)).chain(self.symbols.iter().flat_map(managed::problems))
     }
 
     fn symbolizer(&self) -> Option<&Symbolizer> {

@@ -1,8 +1,9 @@
 //! The files that `report` reads, told apart by their content.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use awaitscope_dotnet::assembly::Bytes;
@@ -12,7 +13,9 @@ use memmap2::Mmap;
 
 use super::nettrace::Nettrace;
 use crate::console::cause;
+use crate::private;
 use crate::saved::{Saved, container};
+use crate::target::Root;
 
 const PERF_MAGIC: &[u8; 8] = b"PERFILE2";
 
@@ -85,16 +88,18 @@ impl Inputs {
             || !(self.events.is_empty() && self.nettraces.is_empty() && self.jit_files.is_empty())
     }
 
-    /// Where binaries and PDBs may lie.
-    pub fn folders(&self) -> Vec<PathBuf> {
-        let files = self
-            .nettrace_paths
-            .iter()
-            .chain(self.perf.as_ref().map(|it| &it.path));
+    /// Where binaries and PDBs may lie. The paths in another user's file get that user's rights.
+    pub fn root(&self) -> Arc<Root> {
+        let perf = self.perf.as_ref().map(|it| &it.path);
+        let files = self.nettrace_paths.iter().chain(perf);
         let folder = |path: &PathBuf| Some(std::path::absolute(path).ok()?.parent()?.into());
-        let mut folders: Vec<_> = files.filter_map(folder).collect();
+        let mut folders: Vec<_> = files.clone().filter_map(folder).collect();
         folders.dedup();
-        folders
+        let files = files.filter_map(|path| path.metadata().ok());
+        let of_others = files.filter(|it| !private::is_trusted(it.uid()));
+        of_others.fold(Arc::new(Root::beside(folders)), |root, file| {
+            root.for_paths_of((&file).into())
+        })
     }
 }
 

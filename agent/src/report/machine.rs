@@ -20,7 +20,7 @@ use super::trampolines::Trampolines;
 use crate::capture::{Precompiled, VDSO, own_vdso};
 use crate::naming::{Message, ModuleFile, ModuleId, Place};
 use crate::profile::ProcessLabel;
-use crate::target::Root;
+use crate::target::{Owner, Root};
 
 const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
 /// How perf names memory that has no file to name it by.
@@ -209,7 +209,7 @@ impl Machine {
     pub fn unwind_table(&self, module: ModuleId) -> Option<UnwindTable> {
         match self.binaries.get(&module)? {
             (_, Some(binary)) => Some(UnwindTable::compile(binary)),
-            (file, None) => (self.root.candidates(file.path()).iter())
+            (file, None) => (self.root.candidates(file.path()).iter().flatten())
                 .find_map(|candidate| Precompiled::of_assembly(Bytes::map(candidate).ok()?))
                 .map(|image| image.unwind_table()),
         }
@@ -253,13 +253,19 @@ impl Machine {
         let next = ModuleId(self.modules.len() as u32);
         *self.modules.entry(file).or_insert_with_key(|file| {
             let path = file.path();
-            let mut binaries = (self.root.candidates(path).into_iter())
-                .filter_map(|candidate| Binary::map(&candidate).ok());
+            let (candidates, refusal) = match self.root.candidates(path) {
+                Ok(candidates) => (candidates, None),
+                Err(refusal) => (Vec::new(), Some(refusal)),
+            };
+            let mut binaries = (candidates.iter())
+                .filter_map(|it| Some((Binary::map(it).ok()?, Owner::from(&it.metadata().ok()?))));
             let in_folders = || {
                 file.build_id.as_ref()?;
                 self.search.binary(|id| file.has_id(Some(id)))
             };
-            let binary = binaries.find(|binary| file.has_id(binary.build_id()));
+            let found = binaries.find(|(binary, _)| file.has_id(binary.build_id()));
+            let (binary, owner) = found.unzip();
+            let root = owner.map_or_else(|| self.root.clone(), |it| self.root.for_paths_of(it));
             let ours = || {
                 let may_be =
                     path == Path::new(VDSO) && (file.build_id.is_some() || self.has_our_release);
@@ -271,11 +277,10 @@ impl Machine {
             self.binaries
                 .insert(next, (Rc::clone(file), binary.clone()));
             if let Some(binary) = binary.clone() {
-                let (path, root, search) =
-                    (path.to_owned(), self.root.clone(), self.search.clone());
+                let (path, root, search) = (path.to_owned(), root.clone(), self.search.clone());
                 (self.trampolines).add(next, move || Symbolizer::new(binary, &path, root, &search));
             }
-            let module = ModuleFile::new(path, binary, self.root.clone());
+            let module = ModuleFile::new(path, binary, root).refused(refusal);
             self.news.push(Message::Module(next, module));
             next
         })

@@ -61,11 +61,7 @@ pub fn read(
     let mut tally = Tally::new(mode, Naming::start(profile, debug.local_search()?, None)?);
     tally.send([Message::Began(start, times.start)]);
     tally.latest = times.end;
-    alone.add_to(
-        &mut tally,
-        stacks,
-        &Arc::new(Root::beside(inputs.folders())),
-    );
+    alone.add_to(&mut tally, stacks, &inputs.root());
 
     let (profile, mut stats) = tally.finish()?;
     stats.frequency = (1.0 / period.as_secs_f64()).round() as u32;

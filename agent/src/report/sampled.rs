@@ -6,7 +6,6 @@
 //!
 //! **Assumptions.** All were recorded at once, by `CLOCK_MONOTONIC`, in one PID namespace.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -26,7 +25,6 @@ use crate::debug_info::debuginfod::{self, OtherSignals};
 use crate::events::SavedEvents;
 use crate::naming::{Message, Naming};
 use crate::profile::Profile;
-use crate::target::Root;
 
 /// Adds all but the captures among `inputs` to `profile`.
 pub fn read(
@@ -69,7 +67,7 @@ pub fn read(
             "{name} has no context switches, so blocked threads are missing; record with {SWITCH_OPTIONS}"
         ));
     }
-    let root = Arc::new(Root::beside(inputs.folders()));
+    let root = inputs.root();
     profile.sampled_every(perf.period);
     let tally = Tally::new(mode, Naming::start(profile, search.clone(), None)?);
     let told = Told {

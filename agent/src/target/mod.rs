@@ -16,10 +16,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, pidfd_open};
 
-pub use mapped::{links_to, mapping_link};
+pub use mapped::{find_link, links_to, mapping_link};
 pub use maps::regions;
 pub use memory::{may_be_huge_pages, original_of, rebuild_file};
-pub use root::{Root, open_link, open_regular, reopen_for_writing};
+pub use root::{Audience, Owner, Root, is_of_system};
 
 use crate::console::cause;
 

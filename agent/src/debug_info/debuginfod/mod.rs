@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use awaitscope_proc::files::open_named;
 use awaitscope_symbolizer::{Binary, DebugServer};
 
 use self::cache::Cache;
@@ -22,7 +23,6 @@ use self::interrupts::Interrupts;
 pub use self::interrupts::OtherSignals;
 use self::settings::{Server, Settings};
 use crate::console::{self, cause};
-use crate::target::open_regular;
 
 /// In hexadecimal digits. A target chooses its ids.
 const LONGEST_ID: usize = 128;
@@ -54,7 +54,7 @@ impl DebugServer for Shared {
         }
         let mut client = self.0.lock().ok()?;
         let path = client.cache.path(id);
-        let is_cached = open_regular(&path).is_some_and(|file| is_debug_file(&file, id));
+        let is_cached = open_named(&path).is_some_and(|file| is_debug_file(&file, id));
         (is_cached || client.download(id, purpose)).then_some(path)
     }
 }

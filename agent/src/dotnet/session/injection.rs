@@ -5,8 +5,8 @@
 
 use std::fs::{File, Permissions};
 use std::io::Write;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,7 +15,10 @@ use awaitscope_dotnet::async_profiler::bridge::{ASSEMBLY, Bridge, FILE_NAME};
 use awaitscope_dotnet::ipc::{Client, IpcError};
 use awaitscope_ebpf::Pid;
 use awaitscope_proc::Proc;
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat, openat2, unlinkat};
+use awaitscope_proc::files::{self, Access, Found, Rights, Start};
+use rustix::fs::{
+    AtFlags, Mode, OFlags, Stat, StatVfsMountFlags, fstat, fstatvfs, openat, statat, unlinkat,
+};
 use tokio::task::spawn_blocking;
 
 use crate::target;
@@ -52,8 +55,10 @@ pub async fn lease(pid: Pid, client: &Client) -> Result<Bridge> {
 
 /// The bridge's assembly in the target's file system.
 struct HookFile {
-    folder: OwnedFd,
+    folder: Found,
     name: String,
+    /// It keeps the inode's number from being used again.
+    file: File,
     /// As the target sees it.
     path: PathBuf,
     needed: bool,
@@ -61,44 +66,61 @@ struct HookFile {
 
 impl HookFile {
     fn place(pid: Pid) -> Result<Self> {
-        let environment = Proc(pid.0).environment()?;
+        let process = Proc(pid.0);
+        let (environment, root) = (process.environment()?, process.find("root")?);
+        let rights = Rights::of(process)?;
         let own = (environment.get("TMPDIR"))
             .and_then(|folder| str::from_utf8(folder).ok())
             .filter(|folder| folder.starts_with('/') && !folder.contains(':'));
-        let mut folders = own.into_iter().chain(["/tmp", "/var/tmp"]);
-        folders
-            .find_map(|folder| Self::create(pid, Path::new(folder)).ok())
-            .context("no temporary folder of it takes a file that may be run; give it a TMPDIR that is writable and not noexec")
+        let paths = own.into_iter().chain(["/tmp", "/var/tmp"]).map(Path::new);
+        let find = |path| files::find(Start::Inside(Some(root.as_fd())), path, &rights).ok();
+        let mut folders = Vec::from_iter(paths.filter_map(|path| Some((path, find(path)?))));
+        folders.retain(|(_, folder)| is_usable(folder));
+        // Another user could put other code in the file's place. But a pod often has no better folder.
+        folders.sort_by_key(|(_, folder)| is_open_to_all(folder));
+        (folders.into_iter())
+            .find_map(|(path, folder)| Self::create(pid, path, folder).ok())
+            .context("no temporary folder of it takes a file that may be run; give it a TMPDIR that it can write, that is not noexec and has no link in its path")
     }
 
-    fn create(pid: Pid, path: &Path) -> Result<Self> {
-        let find = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = Proc(pid.0).find("root")?;
-        // The target chooses the path, and must not steer a privileged write by links.
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-        let folder = openat2(root, path, find, Mode::empty(), resolve)?;
-        let mount = rustix::fs::fstatvfs(&folder)?.f_flag;
-        if mount.contains(rustix::fs::StatVfsMountFlags::NOEXEC) {
-            bail!("the runtime may be unable to map it");
-        }
+    fn create(pid: Pid, path: &Path, folder: Found) -> Result<Self> {
         let name = format!(".{}-{}-{FILE_NAME}", pid, awaitscope_ebpf::now());
         let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(openat(&folder, &name, new, Mode::RUSR)?);
-        let placed = Self {
+        let mut placed = Self {
+            file: openat(&folder, &name, new, Mode::RUSR)?.into(),
             path: path.join(&name),
             folder,
             name,
             needed: false,
         };
-        file.write_all(ASSEMBLY)?;
-        file.set_permissions(Permissions::from_mode(0o444))?;
+        placed.file.write_all(ASSEMBLY)?;
+        placed.file.set_permissions(Permissions::from_mode(0o444))?;
         Ok(placed)
     }
+
+    fn still_has_its_name(&self) -> bool {
+        let inode = |at: Stat| (at.st_dev, at.st_ino);
+        let named = statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW);
+        named.is_ok_and(|named| fstat(&self.file).map(inode) == Ok(inode(named)))
+    }
+}
+
+/// The target chooses the path, and must not steer a privileged write: by links, or to where it
+/// could not write itself.
+fn is_usable(folder: &Found) -> bool {
+    folder.link_owners().is_empty()
+        && folder.permits(Access::Create).is_ok()
+        && fstatvfs(folder).is_ok_and(|at| !at.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+fn is_open_to_all(folder: &Found) -> bool {
+    let mode = Mode::from_raw_mode(folder.metadata().mode());
+    mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX)
 }
 
 impl Drop for HookFile {
     fn drop(&mut self) {
-        if !self.needed {
+        if !self.needed && self.still_has_its_name() {
             let _ = unlinkat(&self.folder, &self.name, AtFlags::empty());
         }
     }
