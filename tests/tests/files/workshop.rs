@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use awaitscope_tests::{Recording, workspace};
+use awaitscope_tests::{Record, Recording, Target, workspace};
 use tempfile::TempDir;
 
 /// `build CASE FLAGS...` makes the program CASE. `detach FILE DEBUG` moves its debug info out.
@@ -15,6 +15,10 @@ id_of() { readelf -n "$1" | sed -n 's/.*Build ID: //p'; }
 
 pub const PERF_RECORD: &str = "perf record --quiet --no-buildid-cache -g -e cpu-clock -F 997";
 
+/// The user of the targets that have no privileges. It has no account.
+pub const USER: u32 = 61001;
+pub const AS_USER: &str = "setpriv --reuid=61001 --regid=61001 --clear-groups";
+
 pub struct Workshop(TempDir);
 
 impl Workshop {
@@ -23,7 +27,7 @@ impl Workshop {
         for name in ["named.c", "burn.h"] {
             std::fs::copy(workspace().join("tests/c").join(name), workshop.path(name)).unwrap();
         }
-        workshop.run(script);
+        workshop.run(&format!("umask 022; chmod 755 .; {script}"));
         workshop
     }
 
@@ -48,6 +52,25 @@ impl Workshop {
         let script = format!("cd '{}'; {script}", self.0.path().display());
         ["sh".into(), "-ec".into(), script]
     }
+
+    /// Runs a script that ends in `exec PROGRAM wait`, until that is ready.
+    pub fn start(&self, script: &str) -> Target {
+        let [shell, arguments @ ..] = self.command(script);
+        let mut target = Target::start(Command::new(shell).args(arguments));
+        assert_eq!(target.read_line(), "ready");
+        target
+    }
+}
+
+/// Attaches to programs that wait, and records them to their end.
+pub fn record_all(record: Record, targets: impl IntoIterator<Item = Target>) -> Recording {
+    let mut targets = Vec::from_iter(targets);
+    let recorder = (targets
+        .iter()
+        .fold(record, |record, it| record.pid(it.id())))
+    .start();
+    targets.iter_mut().for_each(Target::nudge);
+    recorder.finish()
 }
 
 /// Asserts that the samples of `case` are whole, and named down to the inlined call.
