@@ -1,5 +1,5 @@
-//! The `awaitscope` command. It is a library only so that the perf plugin can share its code, and
-//! has no stable interface.
+//! The `awaitscope` command. It is a library only so that the perf plugin and the fuzz targets
+//! can share its code, and has no stable interface.
 
 mod cache;
 mod capture;
@@ -27,6 +27,7 @@ mod stats;
 mod target;
 mod tasks;
 mod top;
+pub mod untrusted;
 mod worst;
 
 use std::process::ExitCode;

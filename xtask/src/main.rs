@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod demo;
 mod dist;
+mod fuzz;
 mod generated;
 mod harness;
 mod jobs;
@@ -40,6 +41,8 @@ enum Chore {
     Dist(dist::Options),
     /// Run the linters alone
     Lint,
+    /// Run the parsers under libFuzzer, one after another
+    Fuzz(fuzz::Options),
     /// Measure awaitscope beside perf, and what it costs a .NET service
     Bench {
         /// Only this part
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Chore::Vm(options) => vm::chore(&options),
         Chore::Dist(options) => dist::chore(&options),
         Chore::Lint => lint::run_all(),
+        Chore::Fuzz(options) => fuzz::chore(&options),
         Chore::Bench { part } => bench::measure(part.as_deref()),
         Chore::Soak { minutes } => bench::soak(minutes),
         Chore::BuildEbpf => generated::EBPF.rebuild(),

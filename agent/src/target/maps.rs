@@ -18,11 +18,12 @@ pub struct Region {
 
 /// All the memory of a process; none if it has ended.
 pub fn regions(pid: Pid) -> io::Result<Vec<Region>> {
-    let text = Proc(pid.0).read("maps")?;
-    Ok(text
-        .split(|&byte| byte == b'\n')
-        .filter_map(parse)
-        .collect())
+    Ok(regions_in(&Proc(pid.0).read("maps")?))
+}
+
+pub fn regions_in(text: &[u8]) -> Vec<Region> {
+    let lines = text.split(|&byte| byte == b'\n');
+    lines.filter_map(parse).collect()
 }
 
 fn parse(line: &[u8]) -> Option<Region> {

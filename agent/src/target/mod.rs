@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{PidfdFlags, pidfd_open};
 
 pub use mapped::{find_link, links_to, mapping_link};
-pub use maps::regions;
+pub use maps::{regions, regions_in};
 pub use memory::{may_be_huge_pages, original_of, rebuild_file};
 pub use root::{Audience, Owner, Root, is_of_system};
 

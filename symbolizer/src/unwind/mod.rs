@@ -38,6 +38,16 @@ impl UnwindTable {
         Self::compile_by(binary, |source| stored::rules(binary, source, store))
     }
 
+    /// What a [`TableStore`] is given for it.
+    pub fn to_stored(&self) -> Vec<u8> {
+        stored::encode(self)
+    }
+
+    /// The reverse. `None` if the bytes are damaged.
+    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
+        Some(stored::decode(bytes)?.table)
+    }
+
     fn compile_by(binary: &Binary, describe: impl FnOnce(EhFrameSource<'_>) -> Builder) -> Self {
         let mut builder = Builder::new();
         if let Some(elf) = binary.elf()

@@ -54,7 +54,7 @@ pub(super) fn rules(
 
 /// The counts of rules and rows, the rules, then each row's distance and rule, all as LEB128. A
 /// checksum follows.
-fn encode(table: &UnwindTable) -> Vec<u8> {
+pub(super) fn encode(table: &UnwindTable) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut put = |mut number: u32| {
         while number >= 0x80 {
@@ -76,7 +76,7 @@ fn encode(table: &UnwindTable) -> Vec<u8> {
     bytes
 }
 
-fn decode(bytes: &[u8]) -> Option<Builder> {
+pub(super) fn decode(bytes: &[u8]) -> Option<Builder> {
     let (body, checksum) = bytes.split_last_chunk()?;
     if crc32fast::hash(body) != u32::from_le_bytes(*checksum) {
         return None;
@@ -108,7 +108,10 @@ fn decode(bytes: &[u8]) -> Option<Builder> {
         let rule = take().filter(|&it| it < rule_count)?.try_into().ok()?;
         rows.push(Row { offset, rule });
     }
-    Builder::resume(rows, rules)
+    // The sampler searches the rows, and trusts their order.
+    let is_next = |one: &Row, next: &Row| one.offset < next.offset && one.rule != next.rule;
+    rows.is_sorted_by(is_next)
+        .then(|| Builder::resume(rows, rules))?
 }
 
 /// A kind, the CFA's three numbers, and a kind and a number for each of three registers.
@@ -146,13 +149,14 @@ fn rule_fields(rule: Rule) -> Fields {
 }
 
 fn rule_of([kind, small, offset, addend, saved @ ..]: Fields) -> Option<Rule> {
+    let register = |number: i32| (0..32).contains(&number).then_some(Register(number as u8));
     let cfa = match kind {
         0 => return Some(Rule::Missing),
         1 => return Some(Rule::Unsupported),
         2 => return Some(Rule::Root),
         3 => return Some(Rule::Signal),
-        4 => Cfa::Offset(Register(small as u8), offset),
-        5 => Cfa::Saved(Register(small as u8), offset, addend as i16),
+        4 => Cfa::Offset(register(small)?, offset),
+        5 => Cfa::Saved(register(small)?, offset, addend as i16),
         6 => Cfa::Plt(small as u8),
         _ => return None,
     };
@@ -160,13 +164,13 @@ fn rule_of([kind, small, offset, addend, saved @ ..]: Fields) -> Option<Rule> {
         (0, _) => Some(Saved::Unchanged),
         (1, offset) => Some(Saved::AtCfa(offset)),
         (2, offset) => Some(Saved::AtFramePointer(offset)),
-        (3, number) => Some(Saved::InRegister(Register(number as u8))),
+        (3, number) => register(number).map(Saved::InRegister),
         (4, _) => Some(Saved::Lost),
         _ => None,
     };
     Some(Rule::Frame {
         cfa,
-        return_address: saved(0)?,
+        return_address: saved(0).filter(|&it| it != Saved::Unchanged)?,
         frame_pointer: saved(2)?,
         spare: saved(4)?,
     })
@@ -175,6 +179,22 @@ fn rule_of([kind, small, offset, addend, saved @ ..]: Fields) -> Option<Rule> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_right_checksum_does_not_make_an_impossible_table_count() {
+        let is_taken = |rule: [u8; 10], rows: [u8; 4]| {
+            let body = [&[3, 2][..], &[0; 10], &[1], &[0; 9], &rule, &rows].concat();
+            decode(&[&body[..], &crc32fast::hash(&body).to_le_bytes()].concat()).is_some()
+        };
+        let (rule, rows) = ([4, 7, 8, 0, 3, 30, 0, 0, 0, 0], [9, 2, 9, 0]);
+        assert!(is_taken(rule, rows));
+        assert!(!is_taken(rule, [9, 2, 0, 0]), "two rows at one offset");
+        for (field, value) in [(1, 32), (4, 0), (5, 32)] {
+            let mut rule = rule;
+            rule[field] = value;
+            assert!(!is_taken(rule, rows), "field {field}");
+        }
+    }
 
     #[test]
     fn each_kind_of_rule_comes_back_and_damage_is_noticed() {

@@ -1,0 +1,4 @@
+//! For `cargo fuzz`.
+
+#![no_main]
+awaitscope_fuzz::under_libfuzzer!(ring);
