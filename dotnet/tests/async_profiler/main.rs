@@ -5,6 +5,7 @@ mod support;
 
 mod bridge;
 mod made_up;
+mod model;
 mod overflow;
 mod recordings;
 mod socket;
