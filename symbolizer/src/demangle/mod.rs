@@ -1,6 +1,7 @@
 //! Symbols to the names that a programmer wrote.
 
-use cpp_demangle::DemangleOptions;
+mod cpp;
+mod watchdog;
 
 /// What compilers append to the parts and copies that they make of a function.
 const CLONE_SUFFIXES: [&str; 7] = [
@@ -61,7 +62,7 @@ impl FunctionName {
         let coroutine = coroutine_of(symbol);
         let symbol = coroutine.map_or(symbol, |(function, _)| function);
         Self {
-            text: demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned()),
+            text: cpp::demangle(symbol).unwrap_or_else(|| symbol.to_owned()),
             closures: coroutine.map_or(0, |(_, closures)| closures),
         }
     }
@@ -84,16 +85,6 @@ fn coroutine_of(symbol: &str) -> Option<(&str, u8)> {
         starts.find(has_length).map(|start| &before[start..])
     });
     Some((in_frame_type.unwrap_or(function), closures))
-}
-
-fn demangle_cpp(symbol: &str) -> Option<String> {
-    // Without the prefix, a C function named `f` would read as the type `float`.
-    let symbol = cpp_demangle::Symbol::new(symbol)
-        .ok()
-        .filter(|_| symbol.starts_with("_Z"))?;
-    symbol
-        .demangle_with_options(&DemangleOptions::new().no_params().no_return_type())
-        .ok()
 }
 
 fn simplify_rust(name: &str) -> FunctionName {
