@@ -15,6 +15,9 @@ pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
 /// `e_shoff`, and `e_shnum` with `e_shstrndx`.
 pub(crate) const SECTION_FIELDS: [Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
 
+/// Linkers make one to three. Each address is looked for in all.
+const MOST_CODE_SEGMENTS: usize = 64;
+
 /// A position in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
@@ -83,7 +86,7 @@ impl Binary {
         });
         Ok(Self {
             file: None,
-            code: code.collect(),
+            code: code.take(MOST_CODE_SEGMENTS).collect(),
             build_id: elf.build_id().ok().flatten().map(hexadecimal),
             bytes: Box::new(bytes),
         })

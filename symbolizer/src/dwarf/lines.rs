@@ -49,6 +49,10 @@ impl<'a> Lines<'a> {
         Program::of(header).for_each_stretch(|range, _| visit(range));
     }
 
+    pub fn bytes(&self) -> usize {
+        self.places.bytes()
+    }
+
     pub fn find(&self, wanted: u64) -> Option<Row> {
         let (address, &(mut found)) = self.places.find(wanted).next()?;
         resident::note(resident::ONE_READ);

@@ -15,7 +15,7 @@ mod unit_names;
 mod units;
 mod unpack;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
@@ -34,6 +34,9 @@ pub use self::unpack::SectionCache;
 use crate::search::{Candidate, Places, supplement};
 use crate::{Binary, SourceFrame};
 
+/// Where a linker has merged functions, the first unit has them.
+const MOST_UNITS_AT_ONE_ADDRESS: usize = 64;
+
 /// A binary's DWARF.
 pub(crate) struct Dwarf<'a> {
     units: Units<'a>,
@@ -42,6 +45,7 @@ pub(crate) struct Dwarf<'a> {
     storage: &'a Storage,
     /// `None` for a unit that cannot be opened.
     indexes: RefCell<FxHashMap<usize, Option<Index<'a>>>>,
+    index_bytes: Cell<usize>,
     cache: RefCell<Cache<'a>>,
 }
 
@@ -77,23 +81,28 @@ impl<'a> Dwarf<'a> {
             split: SplitUnits::new(places, at, storage),
             storage,
             indexes: RefCell::default(),
+            index_bytes: Cell::new(0),
             cache: RefCell::default(),
         })
     }
 
     /// The functions at `address`, innermost first.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        let mut found = (self.units.at(address)).filter_map(|unit| self.frames_in(unit, address));
+        let units = self.units.at(address).take(MOST_UNITS_AT_ONE_ADDRESS);
+        let mut found = units.filter_map(|unit| self.frames_in(unit, address));
         found.find(|frames| !frames.is_empty()).unwrap_or_default()
     }
 
     fn frames_in(&self, start: usize, address: u64) -> Option<Vec<SourceFrame>> {
         let (mut indexes, cache) = (self.indexes.borrow_mut(), &mut *self.cache.borrow_mut());
         let index = indexes.entry(start).or_insert_with(|| {
+            self.units.may_hold(self.index_bytes.get()).then_some(())?;
             let unit = self.units.checked(self.units.open(start))?;
             let skeleton = Skeleton::of(&unit, &self.units.sections);
             let split = skeleton.and_then(|it| self.split.find(&it, self.storage));
-            Some(Index::new(&unit, split, &self.units))
+            let index = Index::new(&unit, split, &self.units);
+            self.index_bytes.update(|bytes| bytes + index.bytes());
+            Some(index)
         });
         let index = index.as_ref()?;
         let details = match cache.details.entry(start) {

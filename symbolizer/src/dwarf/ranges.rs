@@ -1,6 +1,6 @@
 //! Address ranges: those that an entry declares, and a table to look them up in.
 
-use gimli::{Attribute, AttributeValue, Range, UnitRef};
+use gimli::{Attribute, AttributeValue, Range, Section, UnitRef};
 
 use super::sections::Reader;
 
@@ -70,6 +70,30 @@ fn saturated(length: u64) -> u32 {
     length.try_into().unwrap_or(u32::MAX)
 }
 
+/// What one pass may read. Any number of entries can name one long list, but honest ones share
+/// little, so the work stays in proportion to the file.
+pub(super) struct Allowance(usize);
+
+impl Allowance {
+    pub fn for_pass(file: &gimli::Dwarf<Reader<'_>>) -> Self {
+        let lists = [
+            file.ranges.debug_ranges().reader(),
+            file.ranges.debug_rnglists().reader(),
+            file.debug_line.reader(),
+        ];
+        Self(lists.iter().map(|it| 2 * it.len()).sum())
+    }
+
+    /// An entry of a list costs 1, and a line program its bytes.
+    pub fn spend(&mut self, work: usize) -> gimli::Result<()> {
+        self.0 = self
+            .0
+            .checked_sub(work)
+            .ok_or(gimli::Error::TooManyIterations)?;
+        Ok(())
+    }
+}
+
 /// The attributes by which an entry says where its code is.
 #[derive(Default)]
 pub(super) struct Extent<'a> {
@@ -91,12 +115,14 @@ impl<'a> Extent<'a> {
     pub fn for_each(
         self,
         unit: UnitRef<'_, Reader<'a>>,
+        allowance: &mut Allowance,
         mut visit: impl FnMut(Range),
     ) -> gimli::Result<()> {
         if let Some(list) = self.list {
             if let Some(mut ranges) = unit.attr_ranges(list)? {
-                while let Some(range) = ranges.next()? {
-                    visit(range);
+                while let Some(entry) = ranges.next_raw()? {
+                    allowance.spend(1)?;
+                    ranges.convert_raw(entry)?.into_iter().for_each(&mut visit);
                 }
             }
         } else if let (Some(low), Some(high)) = (self.low, self.high)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef};
 
-use super::ranges::{Extent, Ranges, RangesBuilder};
+use super::ranges::{Allowance, Extent, Ranges, RangesBuilder};
 use super::sections::Reader;
 use crate::resident::Scan;
 
@@ -91,13 +91,17 @@ impl<'a> RawScope<'a> {
 /// All of `unit`, at any depth, by the offsets of their entries.
 pub(super) fn functions(unit: UnitRef<'_, Reader<'_>>) -> gimli::Result<Ranges<usize>> {
     let (mut found, mut scan) = (RangesBuilder::new(), Scan::default());
-    let mut entries = unit.entries_raw(None)?;
+    let (mut entries, allowance) = (
+        unit.entries_raw(None)?,
+        &mut Allowance::for_pass(unit.dwarf),
+    );
     while !entries.is_empty() {
         let offset = entries.next_offset().0;
         scan.reach(offset);
         match entries.read_abbreviation()? {
             Some(entry) if is_function(entry) => {
-                extent(&mut entries, entry)?.for_each(unit, |range| found.add(range, offset))?;
+                extent(&mut entries, entry)?
+                    .for_each(unit, allowance, |range| found.add(range, offset))?;
             }
             Some(entry) => entries.skip_attributes(entry.attributes())?,
             None => {}
@@ -145,10 +149,11 @@ fn calls(
     at: usize,
 ) -> gimli::Result<Ranges<usize>> {
     let (mut found, mut next) = (RangesBuilder::new(), at + 1);
+    let allowance = &mut Allowance::for_pass(unit.dwarf);
     while next < outline[at].end {
         let mut entries = unit.entries_raw(Some(UnitOffset(outline[next].offset)))?;
         let entry = first(&mut entries)?;
-        extent(&mut entries, entry)?.for_each(unit, |range| found.add(range, next))?;
+        extent(&mut entries, entry)?.for_each(unit, allowance, |range| found.add(range, next))?;
         next = outline[next].end;
     }
     Ok(found.build())

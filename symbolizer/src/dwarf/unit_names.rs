@@ -65,6 +65,11 @@ impl<'a> Index<'a> {
             split: split.map(Arc::new),
         }
     }
+
+    pub fn bytes(&self) -> usize {
+        self.functions.as_ref().map_or(0, Ranges::bytes)
+            + self.lines.as_ref().map_or(0, Lines::bytes)
+    }
 }
 
 impl<'a> Details<'a> {
@@ -120,7 +125,9 @@ impl<'a> Details<'a> {
         let mut frames: Vec<SourceFrame> = Vec::with_capacity(16);
         let mut next = (!outline.is_empty()).then_some(0);
         while let Some(at) = next.filter(|_| frames.len() < DEEPEST) {
-            if outline[at].scope.is_none() {
+            if outline[at].scope.is_none()
+                && shared.units.may_hold(*shared.bytes + shared.texts.bytes)
+            {
                 outline[at].scope = self.unit.scope(outline, at, index, shared);
             }
             let Some(scope) = &outline[at].scope else {

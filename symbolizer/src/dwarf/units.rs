@@ -9,7 +9,7 @@ use gimli::{Abbreviation, Abbreviations, DebugInfoOffset, FileEntry, Range, Unit
 use rustc_hash::FxHashMap;
 
 use super::lines::Lines;
-use super::ranges::{Extent, Ranges, RangesBuilder};
+use super::ranges::{Allowance, Extent, Ranges, RangesBuilder};
 use super::sections::{Reader, Storage};
 use crate::{Problem, resident};
 
@@ -17,6 +17,10 @@ pub(super) type Unit<'a> = gimli::Unit<Reader<'a>>;
 
 /// The most padding between two functions.
 const ALIGNMENT: u64 = 16;
+
+/// For the indexes of a binary, and again for its cache. Entries that all name the same list, line
+/// program or text could otherwise fill any memory.
+const MOST_TABLE_BYTES: usize = 256 << 20;
 
 /// A unit is known by its offset in `.debug_info`.
 pub(super) struct Units<'a> {
@@ -53,6 +57,13 @@ impl<'a> Units<'a> {
     pub fn checked<T>(&self, result: gimli::Result<T>) -> Option<T> {
         let report = |_: &_| self.storage.report(Problem::Damaged(self.path.clone()));
         result.inspect_err(report).ok()
+    }
+
+    /// Whether `bytes` of tables are plausible. If not, it tells the user.
+    pub fn may_hold(&self, bytes: usize) -> bool {
+        let fits = (bytes <= MOST_TABLE_BYTES).then_some(());
+        self.checked(fits.ok_or(gimli::Error::TooManyIterations))
+            .is_some()
     }
 
     /// The units that may have code at `address`.
@@ -174,17 +185,27 @@ impl<'a> Units<'a> {
     }
 
     fn read_roots(&self) -> Ranges<usize> {
-        let mut ranges = RangesBuilder::new();
+        let (mut ranges, allowance) = (
+            RangesBuilder::new(),
+            &mut Allowance::for_pass(&self.sections),
+        );
         let is_unlisted = |start: &&usize| self.listed().1.binary_search(start).is_err();
         for &start in self.starts().iter().filter(is_unlisted) {
             if let Some(unit) = self.read(start) {
-                self.checked(self.for_each_range(&unit, |range| ranges.add(range, start)));
+                self.checked(
+                    self.for_each_range(&unit, allowance, |range| ranges.add(range, start)),
+                );
             }
         }
         ranges.build()
     }
 
-    fn for_each_range(&self, unit: &Unit<'a>, mut visit: impl FnMut(Range)) -> gimli::Result<()> {
+    fn for_each_range(
+        &self,
+        unit: &Unit<'a>,
+        allowance: &mut Allowance,
+        mut visit: impl FnMut(Range),
+    ) -> gimli::Result<()> {
         let root = unit.entry(unit.header.root_offset())?;
         // It has only entries that others refer to, and their line program.
         if root.tag() == gimli::DW_TAG_partial_unit {
@@ -192,11 +213,12 @@ impl<'a> Units<'a> {
         }
         let (mut extent, mut has_any) = (Extent::default(), false);
         root.attrs().iter().for_each(|it| extent.take(it));
-        extent.for_each(unit.unit_ref(&self.sections), |range| {
+        extent.for_each(unit.unit_ref(&self.sections), allowance, |range| {
             has_any = true;
             visit(range);
         })?;
         if let Some(program) = unit.line_program.as_ref().filter(|_| !has_any) {
+            allowance.spend(program.header().raw_program_buf().len())?;
             Lines::for_each_range(program.header(), visit);
         }
         Ok(())

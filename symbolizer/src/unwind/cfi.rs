@@ -2,7 +2,7 @@
 
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, UnwindContext, UnwindSection, Vendor,
+    LittleEndian, UnwindContext, UnwindOffset, UnwindSection, Vendor,
 };
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
@@ -17,6 +17,10 @@ type Function<'a> = FrameDescriptionEntry<Reader<'a>>;
 
 /// A compressed section can claim any size.
 const MOST_DEBUG_FRAME_BYTES: u64 = 256 << 20;
+/// Times the size of its file. A real one unpacks to less than that file.
+const MOST_DEBUG_FRAME_GROWTH: u64 = 8;
+/// A real one has about 30. It is read again for each function that names it.
+const MOST_CIE_BYTES: u64 = 512;
 
 /// With the layout of a binary's code, all that its rules from `.eh_frame` depend on.
 #[derive(Clone, Copy)]
@@ -46,6 +50,7 @@ impl<'a> EhFrameSource<'a> {
         section.set_vendor(vendor(self.machine));
         let frames = Frames {
             section,
+            bytes: self.bytes,
             bases: BaseAddresses::default().set_eh_frame(self.address),
             machine: self.machine,
         };
@@ -56,13 +61,15 @@ impl<'a> EhFrameSource<'a> {
 /// The rules of `.debug_frame`, which `-g` writes where there is no `.eh_frame`.
 pub(super) fn debug_frame(binary: &Binary, elf: &Elf<'_>, machine: Machine) -> Option<UnwindTable> {
     let data = elf.section_by_name(".debug_frame")?.compressed_data().ok();
-    let data = data.filter(|it| it.uncompressed_size <= MOST_DEBUG_FRAME_BYTES)?;
+    let most = MOST_DEBUG_FRAME_BYTES.min(MOST_DEBUG_FRAME_GROWTH * binary.bytes().len() as u64);
+    let data = data.filter(|it| it.uncompressed_size <= most)?;
     let bytes = data.decompress().ok()?;
     let mut section = DebugFrame::new(&bytes, LittleEndian);
     section.set_address_size(8);
     section.set_vendor(vendor(machine));
     let frames = Frames {
         section,
+        bytes: &bytes,
         bases: BaseAddresses::default(),
         machine,
     };
@@ -77,13 +84,14 @@ fn vendor(machine: Machine) -> Vendor {
     }
 }
 
-struct Frames<Section> {
+struct Frames<'a, Section> {
     section: Section,
+    bytes: &'a [u8],
     bases: BaseAddresses,
     machine: Machine,
 }
 
-impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
+impl<'a, Section: UnwindSection<Reader<'a>>> Frames<'a, Section> {
     fn rules(&self, binary: &Binary) -> Builder {
         let (mut builder, mut context) = (Builder::new(), UnwindContext::new());
         // A function that the linker dropped is left at address 0.
@@ -97,8 +105,20 @@ impl<'a, Section: UnwindSection<Reader<'a>>> Frames<Section> {
     fn entries(&self) -> impl Iterator<Item = Function<'a>> {
         let mut entries = self.section.entries(&self.bases);
         std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| match entry {
-            CieOrFde::Fde(partial) => partial.parse(Section::cie_from_offset).ok(),
+            CieOrFde::Fde(partial) => {
+                let length = self.length_at(UnwindOffset::into(partial.cie_offset()))?;
+                (length <= MOST_CIE_BYTES).then(|| partial.parse(Section::cie_from_offset).ok())?
+            }
             CieOrFde::Cie(_) => None,
+        })
+    }
+
+    /// Of the entry at `offset`.
+    fn length_at(&self, offset: usize) -> Option<u64> {
+        let (short, rest) = self.bytes.get(offset..)?.split_first_chunk()?;
+        Some(match u32::from_le_bytes(*short) {
+            u32::MAX => u64::from_le_bytes(*rest.first_chunk()?),
+            short => short.into(),
         })
     }
 

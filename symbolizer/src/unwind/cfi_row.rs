@@ -128,6 +128,8 @@ fn operations<'a>(
     };
     let mut operations = expression.get(section).ok()?.operations(encoding);
     std::iter::from_fn(|| operations.next().transpose())
+        // More than any that is understood. Each row can have the same long one.
+        .take(16)
         .collect::<Result<_, _>>()
         .ok()
 }

@@ -5,6 +5,7 @@ mod damage;
 mod debug_files;
 mod fixture;
 mod inferred;
+mod multiplied;
 mod packed;
 mod split;
 mod symbols;
