@@ -65,7 +65,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let first = [
         lines(0x1000),
         load(2, 0x1000, "JS:*total /a.js:3:1"),
-        load(3, 0x2000, "_ZN1a1bEv"),
+        load(3, 0x2000, "_RNvCs1_1a1b"),
     ]
     .concat();
     let later = [

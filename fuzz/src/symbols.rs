@@ -102,6 +102,7 @@ fn seeds() -> Vec<Vec<u8>> {
     ];
     let names = [
         "_ZNK4shop4CartISt6vectorIiSaIiEEE5totalERKS3_PFviE.cold",
+        "_Z1fI1A1BIS0_S0_ES1_IS2_S2_ES1_IS3_S3_EXadL_Z1gISaISaIiEEEvvEEEvv",
         "_ZZN4shop5serveEvENKUlT_E_clIiEEDaS0_.actor",
         "_ZN46_$LT$shop..Cart$u20$as$u20$core..ops..Drop$GT$4drop28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE",
         "_RNCNvXs_NtCs1234_4shop4cartINtB6_4CartmENtNtCs5678_4core3fmt5Debug3fmt0B8_",

@@ -94,6 +94,7 @@ fn test(name: &str, target: &Target, cases: u32) {
         cases,
         rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
+        max_shrink_iters: 200,
         ..ProptestConfig::default()
     });
     let fruitful = std::cell::Cell::new(0);
@@ -118,10 +119,21 @@ fn test(name: &str, target: &Target, cases: u32) {
     );
 }
 
+/// Its program is built only for libFuzzer, so it must have no code that would go unlinted.
+fn check_program(name: &str) {
+    let path = format!("{}/targets/{name}.rs", env!("CARGO_MANIFEST_DIR"));
+    let expected = format!("#![no_main]\nawaitscope_fuzz::under_libfuzzer!({name});\n");
+    assert_eq!(
+        std::fs::read_to_string(path).unwrap(),
+        format!("//! For `cargo fuzz`.\n\n{expected}")
+    );
+}
+
 macro_rules! tests {
     ($($target:ident: $cases:literal,)*) => {$(
         #[test]
         fn $target() {
+            check_program(stringify!($target));
             test(stringify!($target), &awaitscope_fuzz::$target::TARGET, $cases);
         }
     )*};

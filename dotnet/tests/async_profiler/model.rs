@@ -81,13 +81,13 @@ impl Runtime {
         }
         let may_nest = running.len() < 3 && !self.suspended.is_empty();
         match (running.last_mut(), choice % 8) {
-            (None, 2..) | (_, 2) if may_nest => {
+            (None, 2..) | (_, 7) if may_nest => {
                 let chain = self.suspended.swap_remove(size % self.suspended.len());
                 let chain = Chain { done: 0, ..chain };
                 records.push(self.resume_record(&chain));
                 running.push(chain);
             }
-            (creator @ None, _) | (creator, 0..3) => {
+            (creator @ None, _) | (creator, 0 | 1) => {
                 self.contexts += 1;
                 let (context, creator) = (self.contexts, creator.as_deref());
                 records.push(create(creator.map_or(0, |it| it.context), context));
