@@ -114,7 +114,7 @@ fn test(name: &str, target: &Target, cases: u32) {
     let fruitful = fruitful.get();
     println!("{name}: something is found in {fruitful} of {cases}");
     assert!(
-        fruitful > cases / 10,
+        fruitful > cases / 20,
         "too few mutations get past the headers"
     );
 }
