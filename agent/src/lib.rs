@@ -38,6 +38,9 @@ use crate::cli::{Cli, Command};
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
+    if let Some(status) = dotnet::session::run_if_helper() {
+        return status;
+    }
     let Cli { command } = Cli::parse();
     shrunken_files::read_as_zeros();
     output::survive_the_limit_on_file_size();

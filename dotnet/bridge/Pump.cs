@@ -8,8 +8,8 @@ namespace Awaitscope;
 sealed class Pump(Ring ring)
 {
     const int IdleMilliseconds = 200, DrainMilliseconds = 25, FlushMilliseconds = 100;
-    // An agent whose heartbeat stands still for this long is dead.
-    const int LeaseMilliseconds = 5000;
+    // An agent whose heartbeat stands still for this long is dead. The app is to be rid of it within 5 s.
+    const int LeaseMilliseconds = 4000;
 
     public void Run()
     {

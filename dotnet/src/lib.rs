@@ -13,9 +13,11 @@
 //! | [`task_events`] | times the waits of tasks on 8 to 10, and finds the callers of samples in files |
 //! | [`sample_profiler`] | reads the samples that a runtime takes of itself |
 //! | [`waits`] | counts each wait once, under its stack |
+//! | [`allowance`] | says how much memory all this may take for one runtime |
 //!
 //! All input comes from the target, and none of it is trusted.
 
+pub mod allowance;
 pub mod assembly;
 pub mod async_profiler;
 pub mod code;

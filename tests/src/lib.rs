@@ -23,5 +23,6 @@ pub use record::{Record, Recorder};
 pub use recording::{Recording, Score, Stack, is_rare};
 pub use shop::Shop;
 pub use target::{
-    Target, child_of, cpu_time, eventually, output, wait_for_cpu_time, with_capabilities,
+    Target, child_of, cpu_time, eventually, output, wait_for_cpu_time, watchdog_of,
+    with_capabilities,
 };

@@ -107,6 +107,22 @@ pub fn child_of(pid: u32) -> u32 {
     })
 }
 
+/// The process that ends the .NET sessions of this agent if that is killed or stopped.
+pub fn watchdog_of(agent: u32) -> Option<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{agent}/task")).ok()?;
+    let lists =
+        threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("children")).ok());
+    let is_it = |pid: &u32| {
+        let words = std::fs::read(format!("/proc/{pid}/cmdline"));
+        words.is_ok_and(|it| it.starts_with(b"awaitscope-watchdog"))
+    };
+    let children = String::from_iter(lists);
+    children
+        .split(' ')
+        .filter_map(|it| it.parse().ok())
+        .find(is_it)
+}
+
 /// What `command` prints. It must succeed.
 pub fn output(command: &mut Command) -> String {
     let run = command

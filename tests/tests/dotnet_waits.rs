@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use awaitscope_dotnet_sdk::{Running, Runtime, Sdk};
 use awaitscope_tests::truth::{Truth, table};
-use awaitscope_tests::{Record, Recorder, Recording, Stack, cpu_time, eventually, workspace};
-use rustix::process::Signal;
+use awaitscope_tests::{
+    Record, Recorder, Recording, Stack, cpu_time, eventually, watchdog_of, workspace,
+};
+use rustix::process::{Pid, Signal, kill_process};
 
 const APP: &str = "tests/dotnet-apps/waits";
 
@@ -167,15 +169,18 @@ fn wait_until_caught_up(recorder: &Recorder) {
     });
 }
 
-/// A stopped agent reads nothing, so the runtime's buffer fills.
+/// An agent that is frozen with its watchdog reads nothing, so the runtime's buffer fills.
 #[test]
 fn dropped_events_are_counted_and_give_no_wrong_parent() {
     let mut app = start(Sdk::newest().runtime());
     let recorder = record(&app, &["--mode", "wait"]);
     ask(&mut app, "flood 1000");
+    let watchdog = Pid::from_raw(watchdog_of(recorder.id()).unwrap() as i32).unwrap();
+    kill_process(watchdog, Signal::STOP).unwrap();
     recorder.signal(Signal::STOP);
     ask(&mut app, "flood 60000");
     recorder.signal(Signal::CONT);
+    kill_process(watchdog, Signal::CONT).unwrap();
     wait_until_caught_up(&recorder);
     ask(&mut app, "flood 1000");
     let truth = Truth::parse(&ask(&mut app, "play"));

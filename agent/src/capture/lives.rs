@@ -34,8 +34,10 @@ impl Capture {
 
     fn fork(&mut self, parent: Pid, pid: Pid, time: u64) {
         self.remove(pid);
+        let is_launched =
+            (self.launcher).is_some_and(|(own, since)| own == parent && time >= since);
         let mut child = match self.processes.get(&parent) {
-            _ if self.launcher == Some(parent) => Process::new(pid, Watch::Family, time),
+            _ if is_launched => Process::new(pid, Watch::Family, time),
             Some(parent) if parent.watch == Watch::Family => parent.fork(pid, time),
             _ => return,
         };
@@ -76,7 +78,8 @@ impl Capture {
         self.stats.notice_gaps += 1;
         (self.end_of_gap, self.stirred) = (now(), None);
         let watched = self.shared.sampler.watched().into_iter();
-        for pid in watched.filter(|&pid| Some(pid) != self.launcher) {
+        let launcher = self.launcher.map(|it| it.0);
+        for pid in watched.filter(|&pid| Some(pid) != launcher) {
             let new = || Process::new(pid, Watch::Family, now());
             let process = self.processes.entry(pid).or_insert_with(new);
             if !process.read(&mut self.shared).unwrap_or(false) {

@@ -92,8 +92,8 @@ pub struct Capture {
     backlog: Backlog,
     /// What the samples in the outbox will add to that.
     unsent_bytes: usize,
-    /// The children of this process are recorded.
-    launcher: Option<Pid>,
+    /// The children that this process has made since then are recorded. Earlier ones are its helpers.
+    launcher: Option<(Pid, u64)>,
     /// Notices from before this time may be missing.
     end_of_gap: u64,
     pause: Duration,
@@ -203,7 +203,7 @@ impl Capture {
             module.compile(sampler.pool());
         }
         let own = Pid(std::process::id());
-        self.launcher = Some(own);
+        self.launcher = Some((own, now()));
         Ok(sampler.watch(own, Watch::Descendants)?)
     }
 

@@ -96,8 +96,8 @@ pub struct Record {
     #[arg(long)]
     pub bridge: bool,
 
-    /// Hold the command's .NET runtimes at their start until they are traced. One that starts after
-    /// awaitscope has ended waits for ever
+    /// Hold the command's .NET runtimes at their start until they are traced. A small process stays
+    /// for that while any descendant of the command lives
     #[arg(long, requires = "command")]
     pub suspend: bool,
 

@@ -227,6 +227,9 @@ impl HeapReader {
             Ok(parked) if parked.losses.is_incomplete => {
                 "its heap changed faster than it could be read".into()
             }
+            Ok(parked) if parked.losses.has_too_many => {
+                "it has more tasks than fit in its share of the memory".into()
+            }
             Ok(_) => return read.ok(),
             Err(error) => error.to_string(),
         };

@@ -33,6 +33,7 @@ use crate::cli::{Mode, Stacks};
 use crate::naming::Message;
 use crate::profile::ProcessLabel;
 use crate::stats::DotnetCounts;
+use crate::target;
 
 /// A large app's rundown takes about a second. One that hangs must not hold up the recording.
 pub const LONGEST_PREPARATION: Duration = Duration::from_secs(3);
@@ -130,6 +131,17 @@ impl Runtimes {
         due
     }
 
+    /// After we were stopped, the recording goes on with new sessions.
+    fn renew_interrupted(&mut self) {
+        let running = self.running.iter_mut();
+        let interrupted = running.filter(|it| it.1.session.was_interrupted());
+        for (&pid, runtime) in interrupted.filter(|it| !target::has_ended(*it.0)) {
+            runtime.retire(&mut self.maps);
+            let next = runtime.successor(self.mode, self.sessions.start(pid));
+            self.retired.push(std::mem::replace(runtime, next));
+        }
+    }
+
     fn retire(&mut self, pid: Pid) {
         if let Some(mut runtime) = self.running.remove(&pid) {
             runtime.retire(&mut self.maps);
@@ -159,6 +171,7 @@ impl Runtimes {
     /// The samples that need wait no longer.
     pub fn tick(&mut self) -> Output {
         self.advance();
+        self.renew_interrupted();
         std::mem::take(&mut self.output)
     }
 

@@ -16,9 +16,13 @@ use super::recognition;
 use crate::naming::{LoadedModule, Managed, Message, Place, RuntimeId};
 use crate::target::Root;
 
+/// Few real methods have names this long.
+const LONG_NAME_BYTES: usize = 2048;
+
 pub struct Places {
     runtime: RuntimeId,
     numbers: FxHashMap<Managed, u32>,
+    bytes_of_long_names: usize,
     /// To be sent before the samples that have the places.
     pub news: Vec<Message>,
 }
@@ -38,6 +42,7 @@ impl Places {
         Self {
             runtime,
             numbers: FxHashMap::default(),
+            bytes_of_long_names: 0,
             news: vec![Message::Runtime(runtime, Arc::clone(root), executable)],
         }
     }
@@ -45,11 +50,17 @@ impl Places {
     pub fn of(&mut self, managed: Managed) -> Place {
         let next = self.numbers.len() as u32;
         let number = self.numbers.entry(managed).or_insert_with_key(|managed| {
+            self.bytes_of_long_names += name_bytes(managed).saturating_sub(LONG_NAME_BYTES);
             self.news
                 .push(Message::Managed(self.runtime, managed.clone()));
             next
         });
         Place::Managed(self.runtime, *number)
+    }
+
+    /// A place keeps its code, also once the map has forgotten that.
+    pub fn bytes_of_long_names(&self) -> usize {
+        self.bytes_of_long_names
     }
 
     /// The place of `address`, where the process had `mapped` and the events tell of `code`.
@@ -102,4 +113,15 @@ impl Places {
     pub fn farewell(&self) -> Message {
         Message::RuntimeGone(self.runtime)
     }
+}
+
+fn name_bytes(managed: &Managed) -> usize {
+    let code = match managed {
+        Managed::Code(code, _) | Managed::Precompiled(code, ..) => Some(code),
+        Managed::Recorded(frame) => frame.code.as_ref(),
+        Managed::Method(..) => None,
+    };
+    code.map_or(0, |it| {
+        it.type_name.len() + it.name.len() + it.signature.len()
+    })
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use awaitscope_dotnet::allowance;
 use awaitscope_dotnet::assembly::Deployment;
 use awaitscope_dotnet::async_profiler::{Joined, Joiner};
 use awaitscope_dotnet::ipc::GcMode;
@@ -14,7 +15,7 @@ use super::Output;
 use super::heap::{HeapSearch, Subject};
 use super::places::Places;
 use super::sample::{Done, Waiting};
-use super::session::Session;
+use super::session::{Session, Stopwatch};
 use super::waits::{self, HEAP_PATIENCE};
 use crate::cli::{Mode, Stacks};
 use crate::profile::ProcessLabel;
@@ -90,6 +91,17 @@ impl Runtime {
         }
     }
 
+    /// The same runtime, for new sessions.
+    pub fn successor(&self, mode: Mode, session: Session) -> Self {
+        Self::new(
+            self.process.clone(),
+            self.deployment,
+            mode,
+            self.stacks,
+            session,
+        )
+    }
+
     /// Whether waiting longer would not make the next sample any better.
     pub fn is_ready(&self) -> bool {
         !self.session.expects_rundown()
@@ -141,6 +153,7 @@ impl Runtime {
     /// Takes the session's news, and joins the samples that need wait no longer at `now`.
     pub fn advance(&mut self, now: u64, maps: &mut DotnetMaps, output: &mut Output) {
         let now = self.clock.to_process(now);
+        self.session.bytes_elsewhere = self.places.bytes_of_long_names();
         self.session.poll(&mut self.joiner);
         let code = self.joiner.code();
         let reads_heap = self.stacks == Stacks::Logical && !self.session.has_records();
@@ -163,12 +176,16 @@ impl Runtime {
             () => EVENT_DELAY,
         };
         self.release(now.saturating_sub(delay), maps, &mut output.samples);
-        let mut joined = Vec::new();
+        let has_awaits = self.session.has_records() || self.session.tasks.has_begun();
+        let (mut joined, work) = (Vec::new(), has_awaits.then(Stopwatch::start));
         self.joiner.advance(now, |it| joined.push(it));
-        self.take_joined(joined, output);
-        if !self.session.expects_rundown() || self.session.tasks.is_full() {
+        // A stream that is not read would look silent.
+        let is_current = !self.session.expects_rundown() && !self.session.is_held_back();
+        if is_current || self.session.tasks.is_full() {
             self.session.tasks.advance(now, self.joiner.code());
         }
+        work.into_iter().for_each(|it| self.session.charge(it));
+        self.take_joined(joined, output);
         if now.saturating_sub(self.waits_taken) > TIME_BETWEEN_TAKINGS {
             self.waits_taken = now;
             self.take_waits(output);
@@ -228,7 +245,9 @@ impl Runtime {
     /// Moves on the samples up to `time`, and any that there is no room for.
     fn release(&mut self, time: u64, maps: &mut DotnetMaps, done: &mut Vec<Done>) {
         while let Some(first) = self.waiting.front() {
-            if first.sample.time > time && self.waiting_words <= MAX_WAITING_WORDS {
+            if first.sample.time > time
+                && self.waiting_words <= allowance::items(MAX_WAITING_WORDS, 8)
+            {
                 break;
             }
             self.waiting_words -= first.size();

@@ -25,7 +25,7 @@ impl SavedRuntime {
         Self {
             session,
             joiner: Joiner::default(),
-            task_readers: Default::default(),
+            task_readers: [Reader::live(), Reader::live()],
             task_events: 0,
         }
     }
@@ -50,6 +50,7 @@ impl SavedRuntime {
                 });
                 false
             });
+        self.session.bytes_elsewhere = self.task_readers.iter().map(Reader::bytes).sum();
         self.joiner.advance(now, drop);
     }
 

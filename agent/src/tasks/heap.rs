@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use awaitscope_dotnet::allowance;
 use awaitscope_dotnet::assembly::{Deployment, MethodToken};
 use awaitscope_dotnet::code::{self, CodeMap};
 use awaitscope_dotnet::heap::{AsyncMethod, LayoutError};
@@ -23,6 +24,8 @@ use crate::target::Root;
 /// Enough for a heap of many gigabytes. Only endless full collections use it up.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MOST_PROBLEMS: usize = 5;
+/// With its copies of a name and a path.
+const BYTES_PER_FRAME: usize = 256;
 
 /// One reading, and what names it.
 struct Reading {
@@ -49,6 +52,8 @@ pub fn list(pid: Pid, deployment: Deployment, listing: &mut Listing) -> Result<(
     listing.lost.unknown_tasks = losses.unknown;
     listing.lost.unread_heap_bytes = losses.unread_bytes;
     listing.lost.out_of_time = losses.is_incomplete;
+    listing.lost.out_of_memory = losses.has_too_many;
+    listing.is_from_heap = true;
     reading.name(listing);
     Ok(())
 }
@@ -76,14 +81,23 @@ impl Reading {
 
     fn name(mut self, listing: &mut Listing) {
         let mut counts = FxHashMap::<_, u64>::default();
+        // Many tasks can each have another long part of one chain.
+        let mut room = allowance::bytes() / BYTES_PER_FRAME;
         for (task, stack) in self.parked.stacks() {
             let cause = match task.awaited.is_ready {
                 true => Cause::Thread,
                 false => task.awaited.cause,
             };
-            *counts
-                .entry((stack, cause, &task.awaited.name))
-                .or_default() += 1;
+            let mut key = (stack, cause, &task.awaited.name);
+            if !counts.contains_key(&key) {
+                let (stack, ..) = &mut key;
+                if stack.steps.len() > room.max(1) {
+                    stack.steps = stack.steps.split_off(stack.steps.len() - 1);
+                    (stack.truncated, listing.lost.out_of_memory) = (true, true);
+                }
+                room = room.saturating_sub(stack.steps.len());
+            }
+            *counts.entry(key).or_default() += 1;
         }
         let mut frames = FxHashMap::default();
         for ((stack, cause, awaited), count) in counts {

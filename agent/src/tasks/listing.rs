@@ -43,6 +43,8 @@ pub fn words(marker: Option<&str>) -> String {
 pub struct Listing {
     counts: BTreeMap<Wait, u64>,
     pub lost: Lost,
+    /// It is not of one instant.
+    pub is_from_heap: bool,
 }
 
 impl Listing {
@@ -69,6 +71,7 @@ pub struct Lost {
     pub unknown_tasks: u64,
     pub unread_heap_bytes: u64,
     pub out_of_time: bool,
+    pub out_of_memory: bool,
     pub table_full: u64,
 }
 
@@ -94,7 +97,9 @@ impl Lost {
         ];
         let counted = counted.into_iter().filter(|&(count, _)| count > 0);
         let late = "garbage collections left no time to read the whole heap, so tasks are missing; try again";
+        let full = "the tasks do not fit in the memory that one runtime may take, so some are missing or cut short; raise the limit on memory";
         (counted.map(|(count, words)| format!("{count} {words}")))
             .chain(self.out_of_time.then(|| late.into()))
+            .chain(self.out_of_memory.then(|| full.into()))
     }
 }

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use awaitscope_dotnet::allowance;
 use awaitscope_ebpf::Pid;
 use awaitscope_symbolizer::DebugSearch;
 
@@ -23,6 +24,7 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
     let pid = Pid(arguments.pid);
     target::check_proc()?;
     target::exit_handle(pid)?;
+    allowance::impose();
     let search = arguments.debug.local_search()?;
     let (name, listing) = list(pid, || {
         let server = debuginfod::from_environment(OtherSignals::EndTheProcess)?;
@@ -34,6 +36,11 @@ pub fn run(arguments: &Tasks) -> Result<ExitCode> {
     };
     let written = io::stdout().lock().write_all(report.as_bytes());
     listing.lost.warnings().for_each(console::warn);
+    if listing.is_from_heap && listing.total() == 0 {
+        console::say(
+            "note: tasks that run, or that are over within milliseconds, are not listed; record --mode wait shows their waits",
+        );
+    }
     console::printed(written, "the list")?;
     Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ use awaitscope_proc::files::Found;
 use awaitscope_protocol::layout::HEADER_BYTES;
 use awaitscope_protocol::{Control, Geometry, HeaderError, Keywords, Lane, LaneReader, Ring};
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{SealFlags, fcntl_get_seals};
+use rustix::fs::{FlockOperation, SealFlags, fcntl_get_seals, flock};
 
 use super::Message;
 use crate::nettrace::{Cursor, Malformed};
@@ -45,8 +45,11 @@ pub enum Error {
     /// The lane does not hold frames.
     #[error("the bridge's ring is damaged; what came before is kept")]
     Damaged,
+    /// Another process holds its lock.
+    #[error("another awaitscope reads it")]
+    Busy,
     /// The lease is over.
-    #[error("another profiler has taken the bridge, or this one was stopped for over 5 s")]
+    #[error("another profiler has taken the bridge, or this one was stopped for over 4 s")]
     LeaseEnded,
 }
 
@@ -74,10 +77,16 @@ impl Bridge {
         Self::lease(&file).map(Some)
     }
 
-    /// Leases the ring in `file`. An earlier lease ends.
+    /// Leases the ring in `file`, unless a reader that lives has it.
     pub fn lease(file: &File) -> Result<Self, Error> {
         if !fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
             return Err(Error::NotSealed);
+        }
+        // The mapping keeps the lock, and the kernel frees both if we are killed.
+        if flock(file, FlockOperation::NonBlockingLockExclusive)
+            == Err(rustix::io::Errno::WOULDBLOCK)
+        {
+            return Err(Error::Busy);
         }
         let mut header = [0; HEADER_BYTES];
         let length = file.read_at(&mut header, 0)?;

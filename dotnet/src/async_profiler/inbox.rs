@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::allowance;
+
 /// Past this, the oldest are let go at once.
 const MAX_BYTES: usize = 64 << 20;
 const BYTES_PER_LETTER: usize = 64;
@@ -37,6 +39,10 @@ pub struct Inbox {
 }
 
 impl Inbox {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn put(&mut self, written: u64, due: u64, letter: Letter) {
         self.arrivals += 1;
         self.bytes += letter.bytes();
@@ -51,10 +57,12 @@ impl Inbox {
     pub fn take(&mut self, now: u64) -> Option<(u64, Letter)> {
         let first = self.letters.first_entry()?;
         let (written, due) = (first.key().0, first.get().0);
-        (written <= self.sorted || due <= now || self.bytes > MAX_BYTES).then(|| {
-            let (_, letter) = first.remove();
-            self.bytes -= letter.bytes();
-            (written, letter)
-        })
+        (written <= self.sorted || due <= now || self.bytes > allowance::items(MAX_BYTES, 3)).then(
+            || {
+                let (_, letter) = first.remove();
+                self.bytes -= letter.bytes();
+                (written, letter)
+            },
+        )
     }
 }

@@ -10,6 +10,7 @@ use super::landmarks::{Boundary, Survey};
 use super::place::{Placed, place};
 use super::threads::Threads;
 use super::{Frame, Message, Reason, buffer_of};
+use crate::allowance;
 use crate::code::{CodeMap, MethodId};
 use crate::nettrace::{Event, Item};
 use crate::waits::Interval;
@@ -21,6 +22,8 @@ const STREAM_DELAY: u64 = 300 * MILLISECOND;
 const PATIENCE: u64 = 20_000 * MILLISECOND;
 /// Over this many addresses in waiting samples, none waits.
 const MAX_WAITING_FRAMES: usize = 4 << 20;
+/// With what a tag is likely to hold for it.
+const BYTES_PER_FRAME: usize = 32;
 const FRAMES_PER_SAMPLE: usize = 8;
 
 /// A sampled user stack.
@@ -123,6 +126,11 @@ impl<T> Joiner<T> {
         &mut self.code
     }
 
+    /// About how much memory its events and records take.
+    pub fn bytes(&self) -> usize {
+        self.code.bytes() + self.inbox.bytes() + self.threads.bytes()
+    }
+
     /// The counts so far.
     pub fn stats(&self) -> Stats {
         Stats {
@@ -197,7 +205,7 @@ impl<T> Joiner<T> {
             false => given_up,
         };
         self.release(has_code, given_up, Reason::RecordsLate, &mut sink);
-        if self.waiting_frames > MAX_WAITING_FRAMES {
+        if self.waiting_frames > allowance::items(MAX_WAITING_FRAMES, BYTES_PER_FRAME) {
             self.release(u64::MAX, u64::MAX, Reason::Overflow, &mut sink);
         }
         let oldest = self

@@ -10,12 +10,18 @@ use rustc_hash::FxHashMap;
 
 use super::timeline::{Chain, Dispatcher};
 use super::{ContextId, Frame, Kind};
+use crate::allowance;
 use crate::code::CodeMap;
 
 const MAX_STEPS: usize = 1024;
 /// In frames; a context itself counts as `CONTEXT_WEIGHT`. About 100 MB.
 const MAX_WEIGHT: usize = 6 << 20;
 const CONTEXT_WEIGHT: usize = 8;
+const BYTES_PER_WEIGHT: usize = 16;
+
+fn max_weight() -> usize {
+    allowance::items(MAX_WEIGHT, BYTES_PER_WEIGHT)
+}
 
 /// The callers beyond a chain's root.
 #[derive(Debug, Default)]
@@ -67,6 +73,10 @@ pub struct Lineages {
 }
 
 impl Lineages {
+    pub fn bytes(&self) -> usize {
+        self.weight * BYTES_PER_WEIGHT
+    }
+
     fn touch(&mut self, id: ContextId, time: u64) -> &mut Context {
         let context = self.contexts.entry(id).or_insert_with(|| {
             self.weight += CONTEXT_WEIGHT;
@@ -156,7 +166,7 @@ impl Lineages {
         };
         for (child, creator) in path.into_iter().rev() {
             lineage = Arc::new(lineage.extended(&creator, code));
-            if self.weight < 2 * MAX_WEIGHT {
+            if self.weight < 2 * max_weight() {
                 self.set(child, Origin::Known(lineage.clone()), None);
             }
         }
@@ -178,10 +188,10 @@ impl Lineages {
             return;
         }
         self.forget_ended(horizon, code);
-        if self.weight > MAX_WEIGHT / 2 {
+        if self.weight > max_weight() / 2 {
             self.forget_ended(self.time_of_quantile(3), code);
         }
-        while self.weight > MAX_WEIGHT / 2 {
+        while self.weight > max_weight() / 2 {
             let quiet = self.time_of_quantile(2);
             let before = self.contexts.len();
             self.retain(|context| context.last > quiet);

@@ -27,13 +27,27 @@ pub fn buffer_of<'a>(event: &Event<'a>) -> Option<&'a [u8]> {
 }
 
 /// One session's nettrace. Of a process's streams, only one may have the async profiler.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Stream {
     reader: Reader,
     has_records: bool,
 }
 
+impl Default for Stream {
+    fn default() -> Self {
+        Self {
+            reader: Reader::live(),
+            has_records: false,
+        }
+    }
+}
+
 impl Stream {
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.reader.bytes()
+    }
+
     /// Gives `joiner` the code and the records in the next bytes of the stream.
     pub fn push<T>(&mut self, bytes: &[u8], joiner: &mut Joiner<T>) -> Result<(), nettrace::Error> {
         let has_records = &mut self.has_records;

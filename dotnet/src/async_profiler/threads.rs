@@ -6,9 +6,12 @@ use super::lineage::Lineages;
 use super::timeline::{Counted, Dispatcher, Timeline};
 use super::waits::Waits;
 use super::{Decoder, Reason, Stats};
+use crate::allowance;
 
 /// In frames. About 100 MB.
 const MAX_WEIGHT: usize = 6 << 20;
+const BYTES_PER_WEIGHT: usize = 16;
+const BYTES_PER_THREAD: usize = 512;
 const MAX_THREADS: usize = 1 << 15;
 
 #[derive(Debug, Default)]
@@ -25,10 +28,18 @@ pub struct Threads {
     counted: Counted,
     /// Bytes of buffers since the timelines were last weighed.
     unweighed: usize,
+    weight: usize,
     newest: u64,
 }
 
 impl Threads {
+    pub fn bytes(&self) -> usize {
+        self.timelines.len() * BYTES_PER_THREAD
+            + self.weight * BYTES_PER_WEIGHT
+            + self.lineages.bytes()
+            + self.waits.as_ref().map_or(0, Waits::bytes)
+    }
+
     pub fn apply(&mut self, bytes: &[u8], stats: &mut Stats) {
         stats.buffers += 1;
         let Ok(buffer) = self.decoder.decode(bytes) else {
@@ -52,12 +63,16 @@ impl Threads {
             self.lost_at = Some(self.newest);
         }
         self.unweighed += bytes.len();
-        if self.unweighed > MAX_WEIGHT / 16 {
-            self.unweighed = 0;
-            if self.timelines.values().map(Timeline::weight).sum::<usize>() > MAX_WEIGHT {
-                self.timelines.values_mut().for_each(Timeline::shed);
-            }
+        let most = allowance::items(MAX_WEIGHT, BYTES_PER_WEIGHT);
+        if self.unweighed > most / 16 && self.weigh() > most {
+            self.timelines.values_mut().for_each(Timeline::shed);
+            self.weigh();
         }
+    }
+
+    fn weigh(&mut self) -> usize {
+        (self.unweighed, self.weight) = (0, self.timelines.values().map(Timeline::weight).sum());
+        self.weight
     }
 
     /// A buffer is missing. Nothing says whose it was.

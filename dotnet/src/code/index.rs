@@ -111,6 +111,11 @@ impl Index {
         });
     }
 
+    /// Each body, once for each page that has it.
+    pub fn held(&self) -> impl Iterator<Item = &Arc<Code>> {
+        self.pages.values().flatten().map(|stay| &stay.code)
+    }
+
     /// Every body, once.
     pub fn bodies(&self) -> impl Iterator<Item = &Arc<Code>> {
         self.pages.iter().flat_map(|(&page, stays)| {

@@ -10,11 +10,17 @@ use super::il_map::IlMap;
 use super::index::{self, Index};
 use super::module::ModulePlace;
 use super::{Code, CodeId, MethodId, Module, ModuleId, RuntimeInfo};
+use crate::allowance;
 use crate::nettrace::Event;
 
 /// About a million methods. Events past this are refused and counted.
 const MAX_BYTES: usize = 1 << 30;
 const BYTES_PER_PAGE: usize = 256;
+/// The pages that bodies may cover beyond `PAGES_PER_EVENT` each: twice the largest. An event of
+/// a few bytes can make the index visit thousands.
+const SPARE_PAGES: usize = 16 << 10;
+const PAGES_PER_EVENT: usize = 4;
+const BYTES_PER_MODULE_PLACE: usize = 64;
 const MAX_BODY_BYTES: u32 = 16 << 20;
 /// A dynamic method's id is reused without end.
 const MAX_BODIES_OF_A_METHOD: usize = 64;
@@ -34,6 +40,7 @@ pub struct CodeMap {
     runtime: Option<RuntimeInfo>,
     bodies: u64,
     bytes: usize,
+    spare_pages_used: usize,
     rundowns: u32,
     module_unloads: u64,
     refused: u64,
@@ -43,7 +50,10 @@ impl CodeMap {
     /// Takes any event of any session of the process. Returns the body that it tells of, if that is new.
     pub fn apply(&mut self, event: &Event<'_>) -> Option<Arc<Code>> {
         let parsed = events::parse(event).transpose()?;
-        let Some(parsed) = parsed.ok().filter(|_| self.bytes < MAX_BYTES) else {
+        let Some(parsed) = parsed
+            .ok()
+            .filter(|_| self.bytes < MAX_BYTES.min(allowance::bytes()))
+        else {
             self.refused += 1;
             return None;
         };
@@ -106,6 +116,12 @@ impl CodeMap {
         self.module_unloads
     }
 
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        let early = self.early_il_maps.values().map(IlMap::bytes);
+        self.bytes + early.sum::<usize>() + self.modules.len() * BYTES_PER_MODULE_PLACE
+    }
+
     /// How many events about code were malformed, or came when the map was full.
     pub fn refused(&self) -> u64 {
         self.refused
@@ -119,7 +135,11 @@ impl CodeMap {
             bodies.retain(|code| kept.contains(&code.id));
             !bodies.is_empty()
         });
-        self.bytes = self.bodies().map(|code| body_bytes(code)).sum::<usize>()
+        // A body that its first page has forgotten can still be held by another.
+        let mut counted = FxHashSet::default();
+        let held = self.index.held().chain(self.entries.values());
+        let held = held.filter(|code| counted.insert(code.id));
+        self.bytes = held.map(|code| body_bytes(code)).sum::<usize>()
             + self.modules().map(|it| module_bytes(it)).sum::<usize>();
     }
 
@@ -139,10 +159,15 @@ impl CodeMap {
     }
 
     fn note_method(&mut self, sighting: Sighting, code: Code, time: u64) -> Option<Arc<Code>> {
-        if !(1..=MAX_BODY_BYTES).contains(&code.size) {
+        self.spare_pages_used = self.spare_pages_used.saturating_sub(PAGES_PER_EVENT);
+        let pages = || index::pages(code.start..code.end()).count();
+        if !(1..=MAX_BODY_BYTES).contains(&code.size)
+            || self.spare_pages_used + pages() > SPARE_PAGES
+        {
             self.refused += 1;
             return None;
         }
+        self.spare_pages_used += pages();
         self.entries.remove(&code.start);
         let known = self.index.find(&code).cloned();
         let is_new = known.is_none();

@@ -1,7 +1,7 @@
 //! Sends commands to one runtime.
 
 use std::io::{ErrorKind, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,9 +10,12 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, mpsc};
+use tokio::time::{Instant, timeout_at};
 
+use super::connection::{Connection, Stage};
+use super::watchdog::Subject;
 use super::wire::{self, Command, Fields, Request};
-use super::{IpcError, ProcessInfo, Session, Tracing, hook, locate};
+use super::{IpcError, ProcessInfo, Session, Ticket, Tracing, Watchdog, hook, locate};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,6 +34,7 @@ pub struct Client {
     endpoint: Arc<Endpoint>,
     pid: Option<u32>,
     timeout: Duration,
+    watchdog: Option<&'static Watchdog>,
 }
 
 impl Client {
@@ -52,6 +56,7 @@ impl Client {
             endpoint: Arc::new(endpoint),
             pid,
             timeout: DEFAULT_TIMEOUT,
+            watchdog: None,
         }
     }
 
@@ -59,6 +64,27 @@ impl Client {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Has `watchdog` end its connections if this process is killed or stopped. Not those of a
+    /// runtime that connects to us.
+    #[must_use]
+    pub fn with_watchdog(mut self, watchdog: &'static Watchdog) -> Self {
+        self.watchdog = Some(watchdog);
+        self
+    }
+
+    /// If this process is killed while the ticket lives, the watchdog removes the startup hook `name`
+    /// from `folder`, once the runtime is done with it. The file need not exist yet.
+    pub fn entrust_hook(&self, folder: BorrowedFd<'_>, name: &str) -> Option<Ticket> {
+        self.entrust(&Subject::Hook(name.into()), folder)
+    }
+
+    fn entrust(&self, subject: &Subject, file: BorrowedFd<'_>) -> Option<Ticket> {
+        let Endpoint::Socket(socket) = &*self.endpoint else {
+            return None;
+        };
+        (self.watchdog?).entrust(subject, self.pid, file, socket.as_fd())
     }
 
     /// The process id as we see it. Unknown for [`Client::at`].
@@ -99,8 +125,9 @@ impl Client {
         let mut gave_up = Vec::new();
         loop {
             match self.send(&tracing.request()?).await {
-                Ok((payload, events)) => {
+                Ok((payload, mut events)) => {
                     let id = Fields(&payload).u64()?;
+                    events.began(id);
                     return Ok(Session::new(self.clone(), id, events, gave_up));
                 }
                 Err(IpcError::TooOld { .. }) => gave_up.push(tracing.step_back()?),
@@ -142,26 +169,35 @@ impl Client {
     }
 
     /// The reply's payload and the connection.
-    async fn send(&self, request: &Request) -> Result<(Vec<u8>, UnixStream), IpcError> {
-        let exchange = async {
-            let mut stream = self.post(request).await?;
-            Ok((
-                wire::read_reply(&mut stream, request.command).await?,
-                stream,
-            ))
-        };
-        tokio::time::timeout(self.timeout, exchange)
-            .await
-            .unwrap_or(Err(IpcError::Hang(self.timeout)))
-            .map_err(|error| self.blame_exit(error))
+    async fn send(&self, request: &Request) -> Result<(Vec<u8>, Connection), IpcError> {
+        let (deadline, hang) = (Instant::now() + self.timeout, || {
+            IpcError::Hang(self.timeout)
+        });
+        let posted = timeout_at(deadline, self.post(request)).await;
+        let posted = posted.unwrap_or_else(|_| Err(hang()));
+        let mut connection = posted.map_err(|error| self.blame_exit(error))?;
+        let reply = timeout_at(deadline, connection.reply(request)).await;
+        match reply.unwrap_or_else(|_| Err(hang())) {
+            Ok(payload) => Ok((payload, connection)),
+            Err(_) if connection.is_revoked() => Err(IpcError::Interrupted),
+            Err(error) => Err(self.blame_exit(error)),
+        }
     }
 
     /// The connection that the reply will come on. There is no limit on the time.
-    pub(super) async fn post(&self, request: &Request) -> Result<UnixStream, IpcError> {
+    pub(super) async fn post(&self, request: &Request) -> Result<Connection, IpcError> {
         let message = request.encode()?;
-        let mut stream = self.connect().await?;
-        stream.write_all(&message).await?;
-        Ok(stream)
+        let (subject, stage) = match request.command.opens_session() {
+            true => (Subject::Trace, Stage::Opening),
+            false => (Subject::Command, Stage::Command),
+        };
+        let (stream, ticket) = self.connect(&subject).await?;
+        let mut connection = Connection::new(stream, self.clone(), stage, ticket);
+        match connection.stream.write_all(&message).await {
+            Ok(()) => Ok(connection),
+            Err(_) if connection.is_revoked() => Err(IpcError::Interrupted),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Sends `request` from a destructor, and does not wait for the reply.
@@ -169,7 +205,8 @@ impl Client {
         match &*self.endpoint {
             // This works even while tokio shuts down. If it fails, there is nobody to tell.
             Endpoint::Socket(socket) => {
-                if let (Ok(mut stream), Ok(message)) = (self.dial(socket), request.encode()) {
+                let dialed = new_stream().and_then(|stream| self.dial(stream, socket));
+                if let (Ok(mut stream), Ok(message)) = (dialed, request.encode()) {
                     let _ = stream.write_all(&message);
                 }
             }
@@ -194,15 +231,17 @@ impl Client {
         }
     }
 
-    async fn connect(&self) -> Result<UnixStream, IpcError> {
+    async fn connect(&self, subject: &Subject) -> Result<(UnixStream, Option<Ticket>), IpcError> {
         match &*self.endpoint {
             Endpoint::Socket(socket) => loop {
-                match self.dial(socket) {
+                let stream = new_stream()?;
+                let ticket = self.entrust(subject, stream.as_fd());
+                match self.dial(stream, socket) {
                     // The listener's queue is full, and nothing signals when it has room.
                     Err(IpcError::Io(error)) if error.kind() == ErrorKind::WouldBlock => {
                         tokio::time::sleep(Duration::from_millis(20)).await;
                     }
-                    stream => return Ok(UnixStream::from_std(stream?)?),
+                    stream => return Ok((UnixStream::from_std(stream?)?, ticket)),
                 }
             },
             Endpoint::Reverse(connections) => {
@@ -210,22 +249,22 @@ impl Client {
                 if self.pid.is_some_and(locate::has_exited) {
                     return Err(IpcError::Exited);
                 }
-                connections.recv().await.ok_or(IpcError::Closed)
+                Ok((connections.recv().await.ok_or(IpcError::Closed)?, None))
             }
         }
     }
 
     /// Connects without blocking, and only to the process itself.
-    fn dial(&self, socket: &OwnedFd) -> Result<std::os::unix::net::UnixStream, IpcError> {
+    fn dial(
+        &self,
+        stream: OwnedFd,
+        socket: &OwnedFd,
+    ) -> Result<std::os::unix::net::UnixStream, IpcError> {
         let connect = || -> std::io::Result<_> {
-            let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-            let stream =
-                rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
             let address = SocketAddrUnix::new(format!("/proc/self/fd/{}", socket.as_raw_fd()))?;
-            rustix::net::connect(&stream, &address)?;
-            Ok(stream)
+            Ok(rustix::net::connect(&stream, &address)?)
         };
-        let stream = connect()?;
+        connect()?;
         if let Some(pid) = self.pid {
             let peer = rustix::net::sockopt::socket_peercred(&stream);
             if !peer.is_ok_and(|peer| peer.pid.as_raw_pid().unsigned_abs() == pid) {
@@ -234,6 +273,12 @@ impl Client {
         }
         Ok(stream.into())
     }
+}
+
+fn new_stream() -> Result<OwnedFd, IpcError> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let stream = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None);
+    Ok(stream.map_err(std::io::Error::from)?)
 }
 
 /// The target's file system can be one that blocks.

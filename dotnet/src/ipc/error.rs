@@ -38,6 +38,11 @@ pub enum IpcError {
          end other tools that trace it"
     )]
     Hang(Duration),
+    /// The watchdog has ended the connection.
+    #[error(
+        "awaitscope was stopped, so its watchdog ended the sessions, which would hold the app up"
+    )]
+    Interrupted,
     /// The process is gone.
     #[error("it has exited")]
     Exited,

@@ -21,12 +21,13 @@
 //!
 //! **Assumptions.** Linux 5.6, for `openat2`. The runtime serves all commands on one thread, so a
 //! stop that nobody reads the events of would block every tool: [`Session`] only stops while it is
-//! read, or by closing its stream.
+//! read, or by closing its stream. A [`Watchdog`] does that for a process that is killed or stopped.
 //!
 //! **Gaps.** A runtime that inherits [`Listener::variable`] and starts after the listener is closed
 //! waits for ever. Sessions that write to `user_events` are not offered.
 
 mod client;
+mod connection;
 mod error;
 mod gc_mode;
 mod hook;
@@ -35,6 +36,7 @@ mod process_info;
 mod reverse;
 mod session;
 mod tracing;
+mod watchdog;
 mod wire;
 
 pub use client::Client;
@@ -44,3 +46,4 @@ pub use process_info::ProcessInfo;
 pub use reverse::{Listener, Suspended};
 pub use session::Session;
 pub use tracing::{EventFilter, GaveUp, Provider, Rundown, RundownFallback, Tracing};
+pub use watchdog::{Ticket, Watchdog};

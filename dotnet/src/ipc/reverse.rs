@@ -17,7 +17,6 @@ use super::client::Endpoint;
 use super::wire::Fields;
 use super::{Client, IpcError, locate};
 
-const VARIABLE: &str = "DOTNET_DiagnosticPorts";
 const GREETING: &[u8; 8] = b"ADVR_V1\0";
 const GREETING_SIZE: usize = 34;
 /// No runtime waits longer for us, whatever becomes of its [`Suspended`].
@@ -73,6 +72,9 @@ impl Suspended {
 }
 
 impl Listener {
+    /// What names the ports in a runtime's environment.
+    pub const VARIABLE: &str = "DOTNET_DiagnosticPorts";
+
     /// Creates the socket at `path`, which the runtimes must be able to reach and write to.
     pub fn bind(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
@@ -82,7 +84,10 @@ impl Listener {
             .iter()
             .any(|byte| b",;".contains(byte))
         {
-            let message = format!("{VARIABLE} cannot name a path with a comma or a semicolon");
+            let message = format!(
+                "{} cannot name a path with a comma or a semicolon",
+                Self::VARIABLE
+            );
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let (announce, arrivals) = mpsc::unbounded_channel();
@@ -106,12 +111,12 @@ impl Listener {
     /// The name and value to put into a command's environment. Ports that our own environment
     /// names are kept.
     pub fn variable(&self) -> (&'static str, OsString) {
-        let mut value = std::env::var_os(VARIABLE).unwrap_or_default();
+        let mut value = std::env::var_os(Self::VARIABLE).unwrap_or_default();
         if !value.is_empty() {
             value.push(";");
         }
         value.push(&self.path);
-        (VARIABLE, value)
+        (Self::VARIABLE, value)
     }
 
     /// The next runtime. Safe to cancel.

@@ -5,10 +5,10 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use tokio::io::{AsyncRead, ReadBuf};
-use tokio::net::UnixStream;
 use tokio::time::{Instant, Sleep};
 
-use super::wire::{Command, Request};
+use super::connection::Connection;
+use super::wire::Request;
 use super::{Client, GaveUp, IpcError};
 
 /// A stop may take this many timeouts in all, however much keeps coming.
@@ -24,10 +24,10 @@ enum State {
 }
 
 enum StopRequest {
-    Sending(Pending<Result<UnixStream, IpcError>>),
+    Sending(Pending<Result<Connection, IpcError>>),
     /// The reply comes after the rundown and says nothing new: the end of the stream is awaited.
     Sent {
-        _connection: UnixStream,
+        _connection: Connection,
     },
     /// There can still be events left to read.
     Failed(IpcError),
@@ -47,14 +47,14 @@ struct Stop {
 pub struct Session {
     client: Client,
     id: u64,
-    events: UnixStream,
+    events: Connection,
     gave_up: Vec<GaveUp>,
     state: State,
     ended_early: bool,
 }
 
 impl Session {
-    pub(super) fn new(client: Client, id: u64, events: UnixStream, gave_up: Vec<GaveUp>) -> Self {
+    pub(super) fn new(client: Client, id: u64, events: Connection, gave_up: Vec<GaveUp>) -> Self {
         Self {
             client,
             id,
@@ -87,17 +87,16 @@ impl Session {
         }
     }
 
-    fn stop_request(&self) -> Request {
-        let mut request = Request::new(Command::StopTracing);
-        request.u64(self.id);
-        request
-    }
-
     fn drive_stop(&mut self, context: &mut Context<'_>) {
         if let State::Running(trigger) = &mut self.state
             && trigger.as_mut().poll(context).is_ready()
         {
-            let (client, request) = (self.client.clone(), self.stop_request());
+            if self.events.is_revoked() {
+                // The id may be another session's by now, and the stream has its end.
+                *trigger = Box::pin(std::future::pending());
+                return;
+            }
+            let (client, request) = (self.client.clone(), Request::stop(self.id));
             let timeout = client.timeout();
             self.state = State::Stopping(Stop {
                 request: StopRequest::Sending(Box::pin(async move { client.post(&request).await })),
@@ -109,6 +108,9 @@ impl Session {
             && let StopRequest::Sending(request) = &mut stop.request
             && let Poll::Ready(result) = request.as_mut().poll(context)
         {
+            if result.is_ok() {
+                self.events.stop_was_sent();
+            }
             stop.request = result.map_or_else(StopRequest::Failed, |_connection| {
                 StopRequest::Sent { _connection }
             });
@@ -132,11 +134,15 @@ impl AsyncRead for Session {
         let overdue =
             matches!(&this.state, State::Stopping(stop) if stop.deadline <= Instant::now());
         if !overdue
-            && let Poll::Ready(result) = Pin::new(&mut this.events).poll_read(context, buffer)
+            && let Poll::Ready(result) =
+                Pin::new(&mut this.events.stream).poll_read(context, buffer)
         {
             if buffer.remaining() == before {
                 this.ended_early = matches!(this.state, State::Running(_));
                 this.state = State::Ended;
+                if this.events.is_revoked() {
+                    return Poll::Ready(Err(io::Error::other(IpcError::Interrupted)));
+                }
             } else if let State::Stopping(stop) = &mut this.state {
                 stop.silence.as_mut().reset(Instant::now() + timeout);
             }
@@ -152,6 +158,7 @@ impl AsyncRead for Session {
             ready!(stop.silence.as_mut().poll(context));
         }
         let error = match std::mem::replace(&mut this.state, State::Ended) {
+            _ if this.events.is_revoked() => IpcError::Interrupted,
             State::Stopping(Stop {
                 request: StopRequest::Failed(error),
                 ..
@@ -159,22 +166,8 @@ impl AsyncRead for Session {
             _ => IpcError::Hang(timeout),
         };
         // A runtime that wakes up later must not block on this stream.
-        let _ = rustix::net::shutdown(&this.events, rustix::net::Shutdown::Both);
+        this.events.hang_up();
         Poll::Ready(Err(io::Error::other(this.client.blame_exit(error))))
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // A closed stream alone ends a session only when the runtime next writes to it.
-        if let State::Running(_)
-        | State::Stopping(Stop {
-            request: StopRequest::Sending(_),
-            ..
-        }) = self.state
-        {
-            self.client.send_and_forget(self.stop_request());
-        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::IpcError;
 
 const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 const HEADER_SIZE: usize = 20;
+pub(super) const SESSION_REPLY_SIZE: usize = HEADER_SIZE + 8;
 const SUCCESS: [u8; 2] = [0xff, 0x00];
 const FAILURE: [u8; 2] = [0xff, 0xff];
 const UNKNOWN_COMMAND: u32 = 0x8013_1385;
@@ -41,6 +42,10 @@ impl Command {
         }
     }
 
+    pub(super) fn opens_session(self) -> bool {
+        matches!(self.facts().1, [2, 3..=6])
+    }
+
     pub(super) fn too_old_for(self, wanted: &'static str) -> IpcError {
         let since = self.facts().2;
         IpcError::TooOld { wanted, since }
@@ -66,6 +71,12 @@ impl Request {
     pub(super) fn new(command: Command) -> Self {
         let payload = Vec::new();
         Self { command, payload }
+    }
+
+    pub(super) fn stop(session: u64) -> Self {
+        let mut request = Self::new(Command::StopTracing);
+        request.u64(session);
+        request
     }
 
     pub(super) fn bool(&mut self, value: bool) -> &mut Self {
@@ -134,6 +145,13 @@ pub(super) async fn read_reply(
         FAILURE => Err(command.error(Fields(&payload).u32()?)),
         _ => Err(IpcError::Malformed("neither success nor failure")),
     }
+}
+
+/// The id in `reply`, if that is a success.
+pub(super) fn session_id(reply: &[u8]) -> Option<u64> {
+    let mut fields = Fields(reply.strip_prefix(MAGIC)?);
+    let [_size, outcome, _spare] = [(); 3].map(|()| fields.bytes().ok());
+    fields.u64().ok().filter(|_| outcome == Some(SUCCESS))
 }
 
 /// For commands whose success carries a result code of its own.

@@ -13,6 +13,7 @@ const MAX_KINDS: usize = 1 << 16;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_THREADS: usize = 1 << 20;
 
+const BYTES_PER_THREAD: usize = 128;
 const UTC_TIME_BYTES: usize = 16;
 
 type Sink<'a> = &'a mut dyn FnMut(Item<'_>);
@@ -29,6 +30,12 @@ pub struct Tables {
 }
 
 impl Tables {
+    pub fn bytes(&self) -> usize {
+        self.kinds.len() * MAX_NAME_BYTES
+            + (self.thread_ids.len() + self.sequences.len()) * BYTES_PER_THREAD
+            + self.stacks.bytes()
+    }
+
     pub fn read(
         &mut self,
         format: Format,

@@ -4,6 +4,9 @@ use super::blocks::Tables;
 use super::framing::{self, BlockKind, Format, Stop};
 use super::{Cursor, Error, Item, Trace};
 
+/// A runtime's blocks have 100 KB. A block is read in one go, so this bounds what a push can cost.
+const MAX_LIVE_BLOCK_BYTES: usize = 512 << 10;
+
 /// Reads one stream. It holds at most one unfinished block.
 #[derive(Debug, Default)]
 pub struct Reader {
@@ -13,9 +16,23 @@ pub struct Reader {
     format: Option<Format>,
     tables: Tables,
     outcome: Option<Result<(), Error>>,
+    is_live: bool,
 }
 
 impl Reader {
+    /// For what a runtime sends now: a block of over 512 KiB that comes in pieces is damage.
+    pub fn live() -> Self {
+        Self {
+            is_live: true,
+            ..Self::default()
+        }
+    }
+
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.unread.capacity() + self.tables.bytes()
+    }
+
     /// Takes the next bytes of the stream, and hands `sink` the items of each block that they
     /// complete. After an error or the end mark it takes no more, and gives the same answer again.
     pub fn push(&mut self, bytes: &[u8], mut sink: impl FnMut(Item<'_>)) -> Result<(), Error> {
@@ -29,7 +46,12 @@ impl Reader {
                 let used = self.read_blocks(&unread, &mut sink);
                 unread.drain(..used);
             }
-            self.unread = unread;
+            if self.is_live && unread.len() > MAX_LIVE_BLOCK_BYTES {
+                let offset = self.offset;
+                self.outcome = Some(Err(Error::Damaged { offset }));
+            } else {
+                self.unread = unread;
+            }
         }
         self.outcome.clone().unwrap_or(Ok(()))
     }

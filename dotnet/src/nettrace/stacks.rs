@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Cursor, Malformed};
+use crate::allowance;
 
 /// 128 MB, far above what a runtime writes between two sequence points.
 const MAX_WORDS: usize = 16 << 20;
@@ -17,13 +18,17 @@ pub struct Stacks {
 }
 
 impl Stacks {
+    pub fn bytes(&self) -> usize {
+        self.words * size_of::<u64>()
+    }
+
     pub fn get(&self, id: u32) -> Option<&Arc<[u64]>> {
         self.by_id.get(&id)
     }
 
     /// Events are of use without their stacks, so a damaged block only loses those.
     pub fn read(&mut self, block: Cursor<'_>) {
-        if self.try_read(block).is_err() || self.words > MAX_WORDS {
+        if self.try_read(block).is_err() || self.words > allowance::items(MAX_WORDS, 8) {
             *self = Self::default();
         }
     }

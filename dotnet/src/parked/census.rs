@@ -12,6 +12,7 @@ use super::node::{Node, NodeReader, State};
 use super::pages::Pages;
 use super::regions::{Generations, OLDEST, Region, Regions, Stamp};
 use super::walk::Walker;
+use crate::allowance;
 use crate::heap::LayoutError;
 
 /// So few that a busy task seldom changes between its two readings.
@@ -22,6 +23,9 @@ const SHORT_WALK: Duration = Duration::from_millis(1);
 const MAX_YOUNG_WALKS: usize = 8;
 /// Lists that are broken this often with no collection under way have another layout.
 const MAX_BROKEN_LISTS: u32 = 100;
+
+/// With its place in the graph and in the result.
+const BYTES_PER_NODE: usize = 384;
 
 /// What is known of a region until its generation is collected.
 struct Walked {
@@ -76,12 +80,12 @@ impl<'a> Census<'a> {
         }
     }
 
-    /// The tasks, by address.
-    pub fn take(mut self) -> Result<(Vec<(u64, Node)>, Losses), LayoutError> {
+    /// The tasks, by address. Each call reads them anew.
+    pub fn take(&mut self) -> Result<(Vec<(u64, Node)>, Losses), LayoutError> {
         let mut broken_lists = 0;
         let is_complete = loop {
             self.catch_up()?;
-            if Instant::now() > self.deadline {
+            if self.must_end() {
                 break false;
             }
             self.kept = 0;
@@ -96,13 +100,22 @@ impl<'a> Census<'a> {
             }
         };
         let losses = Losses {
-            unread_bytes: self.walked.values().map(|it| it.unread_bytes).sum(),
-            is_incomplete: !is_complete,
+            unread_bytes: self.walked.drain().map(|it| it.1.unread_bytes).sum(),
+            is_incomplete: !is_complete && !self.is_full(),
+            has_too_many: self.is_full(),
             ..Losses::default()
         };
-        let mut nodes = Vec::from_iter(self.nodes.into_iter().flatten());
+        let mut nodes = Vec::from_iter(std::mem::take(&mut self.nodes).into_iter().flatten());
         nodes.sort_unstable_by_key(|&(address, _)| address);
         Ok((nodes, losses))
+    }
+
+    fn is_full(&self) -> bool {
+        self.nodes.iter().map(FxHashMap::len).sum::<usize>() > allowance::bytes() / BYTES_PER_NODE
+    }
+
+    fn must_end(&self) -> bool {
+        Instant::now() > self.deadline || self.is_full()
     }
 
     /// Drops all that collections have outdated. To be called after each step, before its result is used.
@@ -138,13 +151,13 @@ impl<'a> Census<'a> {
         // A background collection frees regions long before it ends.
         (self.walked).retain(|&start, walked| regions.generation_of(start) == walked.generation);
         for region in order {
-            if Instant::now() > self.deadline || !self.walk(region)? {
+            if self.must_end() || !self.walk(region)? {
                 return Ok(false);
             }
             let tasks = self.walked[&region.start].tasks.clone();
             for tasks in tasks.chunks(TASKS_AT_ONCE) {
                 self.read_with_callees(tasks.into(), regions)?;
-                if region.generation < self.kept || Instant::now() > self.deadline {
+                if region.generation < self.kept || self.must_end() {
                     return Ok(false);
                 }
             }
@@ -161,7 +174,7 @@ impl<'a> Census<'a> {
             latest = self.generations.regions().or(latest);
             let regions = latest.as_ref().unwrap_or(listed);
             for region in regions.0.iter().filter(|it| it.generation == 0) {
-                if Instant::now() > self.deadline || !self.walk(region)? {
+                if self.must_end() || !self.walk(region)? {
                     return Ok(false);
                 }
                 let walked = self.walked.get_mut(&region.start).expect("it was walked");
@@ -174,7 +187,7 @@ impl<'a> Census<'a> {
         }
         for tasks in tasks.rchunks(TASKS_AT_ONCE) {
             self.read_with_callees(tasks.into(), latest.as_ref().unwrap_or(listed))?;
-            if self.kept > 0 || Instant::now() > self.deadline {
+            if self.kept > 0 || self.must_end() {
                 return Ok(false);
             }
         }
@@ -189,7 +202,7 @@ impl<'a> Census<'a> {
     ) -> Result<(), LayoutError> {
         loop {
             tasks.retain(|task| !self.nodes.iter().any(|nodes| nodes.contains_key(task)));
-            if tasks.is_empty() || Instant::now() > self.deadline {
+            if tasks.is_empty() || self.must_end() {
                 return Ok(());
             }
             let nodes = self.read_steadily(&std::mem::take(&mut tasks), regions);

@@ -10,6 +10,8 @@ use super::{Awaited, Losses, Parked, ParkedTask};
 
 /// How many promises in a row are looked through.
 const MAX_PROMISES: usize = 64;
+/// How many of a promise's waiters are visited for each branch. Many of both would cost their product.
+const MAX_INDIRECT_EDGES: usize = 256;
 
 struct Graph {
     /// By node, its waiters; `None` for one that does not wait for it after all.
@@ -122,8 +124,13 @@ impl Graph {
     fn waiting_tasks(&self, start: usize, task_of: &[Option<usize>]) -> (Vec<usize>, bool) {
         let (mut tasks, mut lacks_one) = (Vec::new(), false);
         let (mut open, mut seen) = (vec![(start, 0)], FxHashSet::default());
+        let mut indirect = 0..MAX_INDIRECT_EDGES;
         while let Some((index, depth)) = open.pop() {
             for &edge in &self.edges[index] {
+                if depth > 0 && indirect.next().is_none() {
+                    lacks_one = true;
+                    break;
+                }
                 match edge.map(|waiter| (waiter, task_of[waiter])) {
                     Some((_, Some(task))) => tasks.push(task),
                     Some((promise, None)) if depth < MAX_PROMISES => {

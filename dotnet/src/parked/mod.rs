@@ -31,6 +31,9 @@ use self::regions::Generations;
 use crate::code::CodeMap;
 use crate::heap::{Catalog, Collector, LayoutError, Runtime, Target};
 
+const MOST_SECOND_LOOKS: usize = 5;
+const TIME_FOR_SECOND_LOOKS: Duration = Duration::from_secs(2);
+
 /// Reads the suspended tasks of a process. Of `code` it needs the modules, and the methods only if
 /// [`Losses::without_code`] says so. After `patience` it gives what it has, which is then not
 /// [complete](Losses::is_incomplete).
@@ -50,6 +53,18 @@ pub fn read(
     };
     let generations = Generations::find(target, collector)?;
     let classes = Classes::new(target, code, catalog)?;
-    let (nodes, losses) = Census::new(classes, generations, Instant::now() + patience).take()?;
-    Ok(graph::connect(nodes, losses))
+    let began = Instant::now();
+    let mut census = Census::new(classes, generations, began + patience);
+    let mut second_looks = 0..MOST_SECOND_LOOKS;
+    loop {
+        let (nodes, losses) = census.take()?;
+        let has_seen_any = !nodes.is_empty();
+        let parked = graph::connect(nodes, losses);
+        // A busy chain can end between the walk and its reading, and the next begin after the walk.
+        let is_doubtful = has_seen_any && parked.tasks.is_empty() && !losses.has_too_many;
+        let has_time = began.elapsed() < patience.min(TIME_FOR_SECOND_LOOKS) / 2;
+        if !(is_doubtful && has_time && second_looks.next().is_some()) {
+            return Ok(parked);
+        }
+    }
 }

@@ -63,6 +63,8 @@ pub struct Losses {
     pub unread_bytes: u64,
     /// Collections left no time to read all generations.
     pub is_incomplete: bool,
+    /// The reading ended because more tasks would not fit in [the allowance](crate::allowance).
+    pub has_too_many: bool,
 }
 
 impl ParkedTask {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Stats;
 use super::event::{self, FRAMEWORK, TASKS, What};
+use crate::allowance;
 use crate::ipc::{Provider, Tracing};
 use crate::nettrace::{self, Item, Reader};
 
@@ -14,6 +15,7 @@ const DELAY: u64 = 400_000_000;
 const FULL_BACKLOG: u32 = 30_000;
 /// About 100 MB.
 const MAX_EVENTS: usize = 2 << 20;
+const BYTES_PER_EVENT: usize = 64;
 
 /// One of the two sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,8 @@ pub struct Event {
     pub thread: u64,
     pub what: What,
     pub stack: Option<Arc<[u64]>>,
+    /// 0 if an earlier event in the queue has the same stack.
+    stack_bytes: u32,
 }
 
 #[derive(Debug)]
@@ -59,10 +63,19 @@ pub enum Next {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Stream {
     reader: Reader,
     progress: Progress,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Self {
+            reader: Reader::live(),
+            progress: Progress::default(),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +103,7 @@ pub struct Merge {
 struct Queue {
     events: VecDeque<(u64, Next)>,
     is_sorted: bool,
+    stack_bytes: usize,
 }
 
 impl Merge {
@@ -113,11 +127,22 @@ impl Merge {
     }
 
     pub fn is_full(&self) -> bool {
-        self.queue.events.len() > MAX_EVENTS
+        self.queue.events.len() > allowance::items(MAX_EVENTS, BYTES_PER_EVENT)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let readers = self.streams.iter().map(|it| it.reader.bytes());
+        readers.sum::<usize>() + self.queue.events.len() * BYTES_PER_EVENT + self.queue.stack_bytes
     }
 
     pub fn latest(&self) -> u64 {
         self.latest
+    }
+
+    /// All events up to this time have come.
+    pub fn known_until(&self) -> u64 {
+        let [awaits, runs] = self.streams.each_ref().map(|it| it.progress.sorted_until);
+        self.latest.max(awaits.min(runs))
     }
 
     /// A busy stream can be seconds behind. A silent one has nothing to send.
@@ -143,12 +168,19 @@ impl Merge {
 
     pub fn next(&mut self, until: u64, stats: &mut Stats) -> Option<(u64, Next)> {
         let until = if self.is_full() { u64::MAX } else { until };
-        let Queue { events, is_sorted } = &mut self.queue;
+        let Queue {
+            events,
+            is_sorted,
+            stack_bytes,
+        } = &mut self.queue;
         if !std::mem::replace(is_sorted, true) {
             events.make_contiguous().sort_by_key(|(time, _)| *time);
         }
         events.front().filter(|(time, _)| *time <= until)?;
         let (time, mut next) = events.pop_front()?;
+        if let Next::Event(event) = &next {
+            *stack_bytes -= event.stack_bytes as usize;
+        }
         if time < self.latest && matches!(next, Next::Event(_)) {
             // What followed it was read without it.
             stats.unused_events += 1;
@@ -177,6 +209,12 @@ impl Queue {
                 let (thread, time) = (event.thread, event.time);
                 match event::parse(&event) {
                     Ok(Some(what)) => {
+                        let is_first = |stack: &&Arc<[u64]>| Arc::strong_count(stack) == 1;
+                        let stack_bytes = event
+                            .stack
+                            .filter(is_first)
+                            .map_or(0, |it| 8 * it.len() as u32);
+                        self.stack_bytes += stack_bytes as usize;
                         let stack = event.stack.cloned();
                         self.events.push_back((
                             time,
@@ -184,6 +222,7 @@ impl Queue {
                                 thread,
                                 what,
                                 stack,
+                                stack_bytes,
                             }),
                         ));
                     }

@@ -26,7 +26,9 @@ use self::graph::Graph;
 pub use self::merge::Session;
 use self::merge::{Merge, Next};
 use self::sites::Sites;
+use self::task::Task;
 use self::threads::Threads;
+use crate::allowance;
 use crate::code::CodeMap;
 use crate::nettrace;
 use crate::parked::Parked;
@@ -34,6 +36,9 @@ use crate::waits::Interval;
 
 /// About 300 MB. Tasks that never end are never forgotten otherwise.
 const MAX_TASKS: usize = 1 << 20;
+const BYTES_PER_TASK: usize = size_of::<Task>();
+/// The lists of all tasks are weighed after this many events, and one for each task.
+const EVENTS_BETWEEN_WEIGHINGS: usize = 1 << 14;
 
 /// What is missing from the waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +65,8 @@ pub struct TaskWaits {
     /// When they were told to stop.
     ceased: Option<u64>,
     stats: Stats,
+    /// The bytes of the threads and of the tasks' lists, and the events that have come since.
+    weighed: (usize, usize),
 }
 
 impl TaskWaits {
@@ -86,6 +93,17 @@ impl TaskWaits {
         self.count_until(time);
     }
 
+    /// The sessions have ended by themselves, so nothing is known after their last event.
+    pub fn break_off(&mut self) {
+        self.cease(self.merge.known_until());
+    }
+
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        let tables = self.merge.bytes() + self.sites.bytes() + self.graph.ledger.bytes();
+        tables + self.graph.len() * BYTES_PER_TASK + self.weighed.0
+    }
+
     /// Takes the next bytes of a session, which came at `now`.
     pub fn push(
         &mut self,
@@ -95,7 +113,7 @@ impl TaskWaits {
     ) -> Result<(), nettrace::Error> {
         let outcome = self.merge.push(session, bytes, now, &mut self.stats);
         // One session without the other would mislead.
-        outcome.inspect_err(|_| self.cease(self.merge.latest()))
+        outcome.inspect_err(|_| self.break_off())
     }
 
     /// Whether the sessions have begun.
@@ -172,7 +190,12 @@ impl TaskWaits {
                         .origin(event.stack.as_deref(), time, code, ledger);
                     self.threads
                         .follow(event.thread, time, event.what, origin, &mut self.graph);
-                    if self.graph.len() > MAX_TASKS {
+                    self.weighed.1 += 1;
+                    if self.weighed.1 > EVENTS_BETWEEN_WEIGHINGS + self.graph.len() {
+                        let lists = self.graph.tasks.values().map(Task::bytes);
+                        self.weighed = (lists.sum::<usize>() + self.threads.bytes(), 0);
+                    }
+                    if self.graph.len() > allowance::items(MAX_TASKS, BYTES_PER_TASK) {
                         self.stats.evicted_tasks += self.graph.len() as u64;
                         self.start_anew(time, time);
                     }

@@ -63,6 +63,10 @@ pub struct Sites {
 }
 
 impl Sites {
+    pub fn bytes(&self) -> usize {
+        2 * (self.classes.len() + self.methods.len()) * size_of::<(u64, Class)>()
+    }
+
     /// After an unload, an address can stand for other code.
     pub fn follow_unloads(&mut self, code: &CodeMap) {
         if std::mem::replace(&mut self.unloads, code.module_unloads()) != self.unloads {

@@ -111,6 +111,18 @@ pub struct Task {
 }
 
 impl Task {
+    /// Of its lists.
+    pub fn bytes(&self) -> usize {
+        let branches = self.wait.iter().flat_map(|it| &it.branches);
+        let timelines = branches.chain(self.ended.iter().map(|it| &it.timeline));
+        let timelines = timelines.map(|it| size_of::<Past>() + size_of_val(&*it.pieces));
+        let ids = self.waiters.len() + self.branches.len() + self.losers.len();
+        timelines.sum::<usize>()
+            + ids * size_of::<TaskId>()
+            + size_of_val(&*self.loans)
+            + self.pieces.bytes()
+    }
+
     pub fn new(operation: Operation, born: Moment) -> Self {
         let cause = match operation {
             Operation::Delay => Cause::Delay,

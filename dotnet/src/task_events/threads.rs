@@ -7,11 +7,13 @@ use super::event::{Operation, TaskId, What};
 use super::graph::Graph;
 use super::sites::{Origin, Part};
 use super::task::{Moment, Past, Task, Wait};
+use crate::allowance;
 use crate::waits::Kind;
 
 const MAX_THREADS: usize = 1 << 15;
 const MAX_NESTING: usize = 4096;
 const MAX_QUEUED: usize = 1 << 20;
+const BYTES_PER_ITEM: usize = 32;
 const MOST_RIVALS: usize = 64;
 /// An item of the pool that takes longer to get to a task did other work first.
 const LONGEST_DISPATCH: u64 = 200_000;
@@ -71,6 +73,12 @@ enum Role {
 }
 
 impl Threads {
+    pub fn bytes(&self) -> usize {
+        let threads = self.threads.values();
+        let threads = threads.map(|it| size_of::<Thread>() + size_of_val(&*it.scopes));
+        threads.sum::<usize>() + self.queued.len() * BYTES_PER_ITEM
+    }
+
     pub fn follow(
         &mut self,
         thread: u64,
@@ -179,7 +187,7 @@ impl Threads {
             }
             What::Returns => thread.leave(time, graph),
             What::Enqueued(item) => {
-                if self.queued.len() >= MAX_QUEUED {
+                if self.queued.len() >= allowance::items(MAX_QUEUED, 2 * BYTES_PER_ITEM) {
                     self.queued.clear();
                 }
                 self.queued.insert(item, time);

@@ -7,11 +7,14 @@ use rustc_hash::FxHashMap;
 
 use super::loans::Loans;
 use super::{LoanId, Piece, Timeline};
+use crate::allowance;
 use crate::async_profiler::Frame;
 use crate::heap::AsyncMethod;
 
 /// About 100 MB. Past this, new stacks lack their root end.
 const MAX_PATHS: usize = 2 << 20;
+const BYTES_PER_PATH: usize = 48;
+const BYTES_PER_SITE: usize = 160;
 const MAX_DEPTH: u16 = 1024;
 /// A shorter poll starves nobody.
 const LONG_POLL: u64 = 1_000_000;
@@ -102,6 +105,11 @@ impl Default for Ledger {
 }
 
 impl Ledger {
+    pub fn bytes(&self) -> usize {
+        (self.links.len() + self.sums.len() + self.polls.len()) * BYTES_PER_PATH
+            + self.sites.len() * BYTES_PER_SITE
+    }
+
     pub fn count_from(&mut self, time: u64) {
         self.window.start = time.max(self.window.start);
     }
@@ -127,7 +135,9 @@ impl Ledger {
             return path.cut();
         };
         let key = (caller, path.link);
-        if self.links.len() >= MAX_PATHS && !self.link_ids.contains_key(&key) {
+        if self.links.len() >= allowance::items(MAX_PATHS, BYTES_PER_PATH)
+            && !self.link_ids.contains_key(&key)
+        {
             return path.cut();
         }
         let link = *self.link_ids.entry(key).or_insert_with(|| {

@@ -36,6 +36,10 @@ impl Pieces {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.pieces)
+    }
+
     pub fn take(&mut self) -> Vec<Piece> {
         std::mem::take(self).pieces
     }

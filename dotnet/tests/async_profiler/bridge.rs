@@ -175,14 +175,13 @@ fn it_is_idle_without_a_lease_and_can_be_leased_again() {
         assert_eq!((app.rings(), app.ask("status")), (1, (false, 0)));
 
         let mut first = app.lease();
-        let second = app.lease();
-        assert!(matches!(first.poll(|_| {}), Err(Error::LeaseEnded)));
-        drop(first);
+        assert!(matches!(Bridge::find(app.0.id()), Err(Error::Busy)));
+        first.poll(|_| {}).unwrap();
         assert!(app.ask("status").0);
-        drop(second);
+        drop(first);
         until(|| !app.ask("status").0);
 
-        let _third = app.lease();
+        let _second = app.lease();
         assert!(app.0.wait().success(), "the bridge lets the app end");
     }
 }
@@ -192,6 +191,7 @@ fn the_lease_of_a_dead_agent_ends() {
     let (mut app, mut silent) = App::with_bridge();
     until(|| !app.ask("status").0);
     assert!(matches!(silent.poll(|_| {}), Err(Error::LeaseEnded)));
+    drop(silent);
     app.lease();
 }
 

@@ -75,7 +75,7 @@ fn commands(log: &Log) -> Vec<[u8; 2]> {
 
 #[tokio::test]
 async fn wishes_are_given_up_one_at_a_time() {
-    let (client, log) = serve(true, |command| match command {
+    let (client, log) = serve(false, |command| match command {
         [2, 3] => reply(0, &SESSION),
         _ => unknown(),
     });

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::feed::{FIRST_VERSION_WITH_RECORDS, Line, News, Source};
 use super::start_up::StartUp;
 use super::suspension::Gate;
-use super::{Records, TIME_BETWEEN_RESETS, injection};
+use super::{Records, TIME_BETWEEN_RESETS, WATCHDOG, injection};
 use crate::target;
 
 /// How long a runtime may owe an answer.
@@ -30,6 +30,10 @@ const SLOW_POLL: Duration = Duration::from_millis(500);
 const IDLE_FLUSH: Duration = Duration::from_millis(1500);
 /// The bridge notices a lease within 200 ms, and then flushes every 100 ms.
 const BRIDGE_DELAY: Duration = Duration::from_millis(300);
+/// How long the sessions get to end in order once nobody listens.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
+/// Several times the buffer of a session that only resets threads.
+const MOST_BYTES_OF_A_RESET: u64 = 4 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
 pub struct Conversation {
@@ -52,9 +56,15 @@ impl Conversation {
     }
 
     pub async fn run(self) {
-        if let Err(error) = self.talk().await {
-            self.report(&error, "its JIT code has no names and no async callers")
-                .await;
+        let abandoned = async {
+            self.line.news.closed().await;
+            sleep(LONGEST_FAREWELL).await;
+        };
+        tokio::select! {
+            talked = self.talk() => if let Err(error) = talked {
+                self.report(&error, "its JIT code has no names and no async callers").await;
+            },
+            () = abandoned => {}
         }
         self.gate.open(self.pid);
     }
@@ -130,6 +140,7 @@ impl Conversation {
         loop {
             let greet = async {
                 let client = Client::attach(self.pid.0).await?.with_timeout(TIMEOUT);
+                let client = client.with_watchdog(&WATCHDOG);
                 let info = client.process_info().await?;
                 Ok((client, info))
             };
@@ -263,9 +274,10 @@ impl Conversation {
             Ok(mut session) => {
                 session.stop();
                 // The long session gets the same events, and shows any fault too.
-                let _ = tokio::io::copy(&mut session, &mut tokio::io::sink()).await;
+                let mut events = session.take(MOST_BYTES_OF_A_RESET);
+                let _ = tokio::io::copy(&mut events, &mut tokio::io::sink()).await;
             }
-            Err(IpcError::Exited | IpcError::Closed) => {}
+            Err(IpcError::Exited | IpcError::Closed | IpcError::Interrupted) => {}
             Err(error) => {
                 let text = format!("{error}; some samples have no async callers");
                 self.tell(News::Warning(text)).await;
@@ -309,6 +321,7 @@ impl Conversation {
     async fn report(&self, error: &IpcError, consequence: &str) {
         let news = match error {
             IpcError::Exited => News::Exited,
+            IpcError::Interrupted => News::Interrupted,
             error => News::Failure(format!("{error} ({consequence})")),
         };
         self.tell(news).await;

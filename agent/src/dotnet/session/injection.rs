@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use awaitscope_dotnet::async_profiler::bridge::{ASSEMBLY, Bridge, FILE_NAME};
-use awaitscope_dotnet::ipc::{Client, IpcError};
+use awaitscope_dotnet::async_profiler::bridge::{ASSEMBLY, Bridge, Error, FILE_NAME};
+use awaitscope_dotnet::ipc::{Client, IpcError, Ticket};
 use awaitscope_ebpf::Pid;
 use awaitscope_proc::Proc;
 use awaitscope_proc::files::{self, Access, Found, Rights, Start};
@@ -31,19 +31,27 @@ pub async fn lease(pid: Pid, client: &Client) -> Result<Bridge> {
     if let Some(bridge) = Bridge::find(pid.0)? {
         return Ok(bridge);
     }
-    let placed = tokio::time::timeout(TIMEOUT, spawn_blocking(move || HookFile::place(pid))).await;
+    let runtime = client.clone();
+    let place = spawn_blocking(move || HookFile::place(pid, &runtime));
+    let placed = tokio::time::timeout(TIMEOUT, place).await;
     let mut file = placed.context("its temporary folder does not answer")???;
     // Until the ring is there, the runtime may yet open the file.
     file.needed = true;
     let cause = match client.apply_startup_hook(&file.path).await {
         Ok(()) => match Bridge::find(pid.0).transpose() {
             Some(found) => {
-                file.needed = found.is_err() && !target::has_ended(pid);
+                let is_loaded = matches!(found, Ok(_) | Err(Error::Busy));
+                file.needed = !is_loaded && !target::has_ended(pid);
                 return Ok(found?);
             }
             None => "the hook made no ring, as when the app forbids hooks or memfd_create".into(),
         },
         Err(error @ (IpcError::Hang(_) | IpcError::Io(_) | IpcError::Closed)) => error.to_string(),
+        Err(error @ IpcError::Interrupted) => {
+            // Commands are served in turn, so an answer shows that the load is over.
+            file.needed = client.process_info().await.is_err();
+            return Err(error.into());
+        }
         Err(refused) => {
             file.needed = false;
             return Err(refused.into());
@@ -62,10 +70,12 @@ struct HookFile {
     /// As the target sees it.
     path: PathBuf,
     needed: bool,
+    /// The watchdog removes it if we are killed.
+    _ticket: Option<Ticket>,
 }
 
 impl HookFile {
-    fn place(pid: Pid) -> Result<Self> {
+    fn place(pid: Pid, client: &Client) -> Result<Self> {
         let process = Proc(pid.0);
         let (environment, root) = (process.environment()?, process.find("root")?);
         let rights = Rights::of(process)?;
@@ -79,12 +89,13 @@ impl HookFile {
         // Another user could put other code in the file's place. But a pod often has no better folder.
         folders.sort_by_key(|(_, folder)| is_open_to_all(folder));
         (folders.into_iter())
-            .find_map(|(path, folder)| Self::create(pid, path, folder).ok())
+            .find_map(|(path, folder)| Self::create(pid, path, folder, client).ok())
             .context("no temporary folder of it takes a file that may be run; give it a TMPDIR that it can write, that is not noexec and has no link in its path")
     }
 
-    fn create(pid: Pid, path: &Path, folder: Found) -> Result<Self> {
+    fn create(pid: Pid, path: &Path, folder: Found, client: &Client) -> Result<Self> {
         let name = format!(".{}-{}-{FILE_NAME}", pid, awaitscope_ebpf::now());
+        let _ticket = client.entrust_hook(folder.as_fd(), &name);
         let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut placed = Self {
             file: openat(&folder, &name, new, Mode::RUSR)?.into(),
@@ -92,6 +103,7 @@ impl HookFile {
             folder,
             name,
             needed: false,
+            _ticket,
         };
         placed.file.write_all(ASSEMBLY)?;
         placed.file.set_permissions(Permissions::from_mode(0o444))?;

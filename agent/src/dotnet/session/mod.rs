@@ -10,9 +10,12 @@
 
 mod bridge_reader;
 mod conversation;
+mod doorman;
 mod feed;
+mod helper;
 mod injection;
 mod lookout;
+mod ration;
 mod start_up;
 mod suspension;
 
@@ -21,6 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use awaitscope_dotnet::allowance;
 use awaitscope_ebpf::Pid;
 use rustc_hash::FxHashMap;
 use tokio::runtime::{Builder, Handle};
@@ -30,6 +34,8 @@ use tokio::task::JoinHandle;
 use self::conversation::Conversation;
 pub use self::feed::FIRST_VERSION_WITH_RECORDS;
 pub use self::feed::{Session, Source};
+pub use self::helper::{WATCHDOG, run_if_helper};
+pub use self::ration::Stopwatch;
 use self::suspension::Gate;
 use crate::cli::Mode;
 
@@ -63,7 +69,7 @@ pub struct Sessions {
     busy: mpsc::Sender<()>,
 }
 
-/// The thread that talks to runtimes. Dropping it resumes those that are suspended.
+/// The thread that talks to runtimes. Dropping it lets those go on that are suspended.
 pub struct SessionThread {
     sessions: Option<Sessions>,
     end: Option<oneshot::Sender<()>>,
@@ -107,6 +113,7 @@ impl Sessions {
 
 impl SessionThread {
     pub fn start(mode: Mode, records: Records) -> Result<Self> {
+        allowance::impose();
         let remedy = "cannot start a thread; raise the limits on processes and open files";
         let tokio = Builder::new_current_thread().enable_all().build();
         let tokio = tokio.context(remedy)?;
@@ -146,6 +153,8 @@ impl SessionThread {
     pub fn expect_children(&mut self) {
         let sessions = self.sessions();
         let tokio = sessions.tokio.clone();
+        // Now, or it would be recorded as one of them.
+        let _ = tokio.block_on(tokio.spawn(async { WATCHDOG.start() }));
         let _inside = tokio.enter();
         // Without it they only begin later.
         self.lookout = lookout::watch().ok().map(|events| {

@@ -1,143 +1,111 @@
-//! `--suspend`: runtimes connect to us at their start, and wait until their sessions run.
+//! `--suspend`: runtimes connect to [the doorman](super::doorman) at their start, and wait until their
+//! sessions run.
 //!
-//! It is not the default because it cannot be made safe. The variable passes to all descendants,
-//! and a runtime that finds nobody at the port waits for ever.
+//! It is not the default because the variable passes to all descendants, and a runtime that finds
+//! nobody at the port waits for ever.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::process::Child;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use awaitscope_dotnet::ipc::{Listener, Suspended};
+use awaitscope_dotnet::ipc::Listener;
 use awaitscope_ebpf::Pid;
-use awaitscope_proc::Proc;
-use rustc_hash::FxHashSet;
-use tempfile::TempDir;
-use tokio::sync::{oneshot, watch};
+use tokio::io::AsyncReadExt;
+use tokio::task::JoinHandle;
 
-use super::{Sessions, lookout};
-use crate::console;
+use super::{Sessions, doorman, helper, lookout};
+use crate::{console, target};
 
-/// A runtime whose session does not begin goes on after this.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const LONGEST_CLOSE: Duration = Duration::from_secs(15);
+const LONGEST_CLOSE: Duration = Duration::from_secs(5);
 
-/// Tells which runtimes may go on.
+/// Tells the doorman, if there is one, which runtimes may go on.
 #[derive(Default)]
-pub struct Gate {
-    used: AtomicBool,
-    opened: watch::Sender<FxHashSet<Pid>>,
-}
+pub struct Gate(OnceLock<UnixStream>);
 
 impl Gate {
-    fn is_used(&self) -> bool {
-        self.used.load(Ordering::Relaxed)
-    }
-
     /// The session of `pid` runs, or never will.
     pub fn open(&self, pid: Pid) {
-        if self.is_used() {
-            self.opened.send_if_modified(|pids| pids.insert(pid));
+        if let Some(mut doorman) = self.0.get() {
+            // If this fails, the runtime only waits its full time.
+            let _ = doorman.write(&pid.0.to_le_bytes());
         }
-    }
-
-    async fn pass(self: Arc<Self>, runtime: Suspended) {
-        let pid = Pid(runtime.pid());
-        let mut opened = self.opened.subscribe();
-        let open = async { drop(opened.wait_for(|pids| pids.contains(&pid)).await) };
-        let _ = tokio::time::timeout(LONGEST_WAIT, open).await;
-        self.opened.send_if_modified(|pids| pids.remove(&pid));
-        // The listener tries again by itself, and the session reports a runtime that hangs.
-        let _ = runtime.resume().await;
     }
 }
 
-/// The socket that runtimes connect to. Dropping it resumes all that have.
+/// The socket that runtimes connect to. Once this is dropped, none of them waits.
 pub struct Port {
-    variable: (&'static str, OsString),
-    folder: TempDir,
-    close: Option<oneshot::Sender<()>>,
-    closed: mpsc::Receiver<()>,
+    value: OsString,
+    doorman: Child,
+    gate: Arc<Gate>,
+    arrivals: JoinHandle<()>,
 }
 
 impl Port {
     pub fn open(sessions: Sessions) -> Result<Self> {
-        let tokio = sessions.tokio.clone();
-        let _inside = tokio.enter();
-        let bind = || {
-            let folder = crate::private::temporary_folder()?;
-            let path = folder.path().join("port");
-            let listener = Listener::bind(&path)?;
-            // The command may change its user. Whoever connects is only told to go on.
-            fs::set_permissions(&path, Permissions::from_mode(0o666))?;
-            fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
-            std::io::Result::Ok((folder, listener))
+        let start = || {
+            let (channel, other) = UnixStream::pair()?;
+            let mut command = helper::command(helper::DOORMAN_NAME);
+            io::Result::Ok((channel, command.stdin(OwnedFd::from(other)).spawn()?))
         };
-        let (folder, mut listener) = bind()
+        let (channel, doorman) = start().context(
+            "cannot start a process for --suspend; raise the limits on processes and open files",
+        )?;
+        // Nothing follows it until the command runs.
+        let mut value = Vec::new();
+        let _ = BufReader::new(&channel).read_until(0, &mut value);
+        (value.pop().filter(|&end| end == 0))
             .context("cannot make a socket for --suspend; set TMPDIR to a short, writable path")?;
-        sessions.gate.used.store(true, Ordering::Relaxed);
-        let variable = listener.variable();
-        let (close, mut closing) = oneshot::channel();
-        let (serving, closed) = mpsc::channel();
-        tokio.spawn(async move {
-            loop {
-                tokio::select! {
-                    Some(runtime) = listener.accept() => {
-                        let pid = Pid(runtime.pid());
-                        if lookout::is_descendant(pid) {
-                            sessions.anticipate(pid);
-                        }
-                        tokio::spawn(sessions.gate.clone().pass(runtime));
-                    }
-                    _ = &mut closing => break,
+
+        let (tokio, gate) = (sessions.tokio.clone(), sessions.gate.clone());
+        let _inside = tokio.enter();
+        channel.set_nonblocking(true)?;
+        let mut waiting = tokio::net::UnixStream::from_std(channel.try_clone()?)?;
+        gate.0.get_or_init(|| channel);
+        let arrivals = tokio.spawn(async move {
+            while let Ok(pid) = waiting.read_u32_le().await.map(Pid) {
+                if lookout::is_descendant(pid) {
+                    sessions.anticipate(pid);
                 }
             }
-            listener.close().await;
-            drop(serving);
         });
         Ok(Self {
-            variable,
-            folder,
-            close: Some(close),
-            closed,
+            value: OsString::from_vec(value),
+            doorman,
+            gate,
+            arrivals,
         })
     }
 
     pub fn variable(&self) -> (&'static str, OsString) {
-        self.variable.clone()
-    }
-
-    /// The processes that have our port in their environment.
-    fn heirs(&self) -> Vec<String> {
-        let (name, value) = &self.variable;
-        let has_port = |process: &Proc| {
-            let environment = process.environment().unwrap_or_default();
-            environment.get(name) == Some(value.as_bytes())
-        };
-        let heirs = Proc::all().filter(has_port);
-        heirs.map(|Proc(id)| id.to_string()).collect()
+        (Listener::VARIABLE, self.value.clone())
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
-        drop(self.close.take());
-        let _ = self.closed.recv_timeout(LONGEST_CLOSE);
-        let heirs = self.heirs();
+        self.arrivals.abort();
+        if let Some(channel) = self.gate.0.get() {
+            let _ = channel.shutdown(Shutdown::Write);
+        }
+        let (doorman, heirs) = (self.doorman.id(), doorman::heirs(self.value.as_bytes()));
         if !heirs.is_empty() {
-            // Whoever made a folder of this name next would command their runtimes.
-            self.folder.disable_cleanup(true);
-            console::warn(format_args!(
-                "a .NET program that inherits {} from the command will now wait for ever at its \
-                 start; end these processes, then remove {}: {}",
-                self.variable.0,
-                self.folder.path().display(),
+            let heirs = Vec::from_iter(heirs.iter().map(|it| it.0.to_string()));
+            console::say(format_args!(
+                "note: process {doorman} stays, so that .NET programs which inherit {} can start, \
+                 until these have ended: {}",
+                Listener::VARIABLE,
                 heirs.join(" ")
             ));
+        } else if let Ok(exit) = target::exit_handle(Pid(doorman)) {
+            target::wait_readable(exit.as_fd(), LONGEST_CLOSE);
+            let _ = self.doorman.try_wait();
         }
     }
 }

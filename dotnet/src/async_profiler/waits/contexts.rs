@@ -4,12 +4,14 @@ use awaitscope_stitch::Cause;
 use rustc_hash::FxHashMap;
 
 use super::{Run, Stacks};
+use crate::allowance;
 use crate::async_profiler::timeline::Chain;
 use crate::async_profiler::{ContextId, Kind as ChainKind};
 use crate::waits::{Kind, Ledger, Path, Piece, Pieces, Timeline, share};
 
 /// About 200 MB.
 const MAX_CONTEXTS: usize = 1 << 20;
+const BYTES_PER_CONTEXT: usize = 256;
 /// The family of those that no dispatcher has created.
 const NONE: u64 = 0;
 
@@ -66,8 +68,23 @@ impl Context {
 }
 
 impl Contexts {
+    pub fn len(&self) -> usize {
+        self.contexts.len() + self.startless.len()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.contexts.len() + self.startless.len() > MAX_CONTEXTS
+        self.len() > allowance::items(MAX_CONTEXTS, BYTES_PER_CONTEXT)
+    }
+
+    /// It visits all.
+    pub fn bytes(&self) -> usize {
+        let own = self.contexts.values().map(|context| {
+            let run = context.wait.as_ref().and_then(|it| it.after.as_ref());
+            run.map_or(0, Run::bytes) + context.pieces.bytes()
+        });
+        let ended = self.families.values().flat_map(|it| &it.ended);
+        let ended = ended.map(|it| size_of::<Timeline>() + size_of_val(&*it.pieces));
+        (self.len() + self.families.len()) * BYTES_PER_CONTEXT + own.chain(ended).sum::<usize>()
     }
 
     pub fn runs(&self, id: ContextId) -> bool {

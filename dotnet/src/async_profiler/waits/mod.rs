@@ -15,13 +15,17 @@ use self::contexts::Contexts;
 use super::lineage::Lineages;
 use super::timeline::Chain;
 use super::{Buffer, ContextId, Record};
+use crate::allowance;
 use crate::code::CodeMap;
 use crate::waits::{Ledger, Path, Site};
 
-/// About 150 MB. Past this, records do not wait for those of other threads.
-const MAX_RECORDS: usize = 2 << 20;
+/// Past this, records do not wait for those of other threads.
+const MAX_QUEUED_BYTES: usize = 192 << 20;
 /// A thread is reset at its next record, and a stop allows 1.5 s for that.
 const LONGEST_FLUSH: u64 = 2_000_000_000;
+const BYTES_PER_RECORD: usize = 96;
+/// Runs and contexts are weighed after this many records, and one for every eight contexts.
+const RECORDS_BETWEEN_WEIGHINGS: usize = 1024;
 const MAX_THREADS: usize = 1 << 15;
 const MAX_DISPATCHERS: usize = 512;
 
@@ -29,6 +33,9 @@ const MAX_DISPATCHERS: usize = 512;
 pub struct Waits {
     /// Each with its time and thread. `None` stands for a loss.
     queue: VecDeque<(u64, u64, Option<Record>)>,
+    queued_bytes: usize,
+    /// The bytes of the runs and contexts, and the records that were followed since.
+    weighed: (usize, usize),
     is_sorted: bool,
     /// The time of the last record that was followed.
     latest: u64,
@@ -68,6 +75,10 @@ struct Run {
 }
 
 impl Run {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.chain.frames)
+    }
+
     fn count_until(&mut self, time: u64) {
         let ran = time - std::mem::replace(&mut self.since, time);
         self.own += ran;
@@ -135,8 +146,26 @@ fn under(steps: impl Iterator<Item = Step<super::Frame>>, path: Path, ledger: &m
     })
 }
 
+fn bytes_of(record: Option<&Record>) -> usize {
+    match record {
+        Some(Record::Resume(stack)) => BYTES_PER_RECORD + size_of_val(&*stack.frames),
+        _ => BYTES_PER_RECORD,
+    }
+}
+
 impl Waits {
+    pub fn bytes(&self) -> usize {
+        self.queued_bytes + self.weighed.0 + self.contexts.ledger.bytes()
+    }
+
     pub fn push(&mut self, buffer: &Buffer) {
+        // So many within one turn that `advance` could not make room.
+        if self.queued_bytes > 2 * allowance::items(MAX_QUEUED_BYTES, 1) {
+            if let Some(&(time, _, Some(_))) = self.queue.back() {
+                self.lose(time);
+            }
+            return;
+        }
         for (time, _) in buffer.records.iter().filter(|it| it.1 == Record::Reset) {
             if self.seen.len() < MAX_THREADS && !self.seen.insert(buffer.thread) {
                 let same = self
@@ -147,13 +176,17 @@ impl Waits {
         }
         let records = (buffer.records.iter())
             .filter(|(_, it)| !matches!(it, Record::Other | Record::Wrapped | Record::Append(_)));
-        self.queue
-            .extend(records.map(|(time, record)| (*time, buffer.thread, Some(record.clone()))));
+        for (time, record) in records {
+            self.queued_bytes += bytes_of(Some(record));
+            self.queue
+                .push_back((*time, buffer.thread, Some(record.clone())));
+        }
         self.is_sorted = false;
     }
 
     /// Records from about `time` are missing.
     pub fn lose(&mut self, time: u64) {
+        self.queued_bytes += bytes_of(None);
         self.queue.push_back((time, 0, None));
         self.is_sorted = false;
     }
@@ -164,11 +197,12 @@ impl Waits {
             self.queue.make_contiguous().sort_by_key(|it| it.0);
         }
         let mut stacks = Stacks { lineages, code };
-        let mut excess = self.queue.len().saturating_sub(MAX_RECORDS);
-        while (self.queue.front()).is_some_and(|it| it.0 <= until || excess > 0)
+        let most = allowance::items(MAX_QUEUED_BYTES, 1);
+        while (self.queue.front()).is_some_and(|it| it.0 <= until || self.queued_bytes > most)
             && let Some((time, thread, record)) = self.queue.pop_front()
         {
-            excess = excess.saturating_sub(1);
+            self.queued_bytes -= bytes_of(record.as_ref());
+            self.weigh_if_due();
             match record {
                 Some(Record::Create { context, .. }) if time < self.latest => {
                     self.contexts.created_late(context, time)
@@ -191,6 +225,17 @@ impl Waits {
                     self.contexts.forget_all();
                 }
             }
+        }
+    }
+
+    fn weigh_if_due(&mut self) {
+        self.weighed.1 += 1;
+        if self.weighed.1 > RECORDS_BETWEEN_WEIGHINGS + self.contexts.len() / 8 {
+            let runs = self.threads.values().flat_map(|it| &it.runs);
+            self.weighed = (
+                runs.map(Run::bytes).sum::<usize>() + self.contexts.bytes(),
+                0,
+            );
         }
     }
 
