@@ -171,6 +171,23 @@ fn a_heap_that_moves_gives_no_wrong_parent_and_loses_no_parked_task() {
     }
 }
 
+/// Its only chain lives for some two milliseconds, so one reading in fifteen misses it.
+#[test]
+fn a_chain_that_keeps_starting_anew_is_not_taken_for_no_task() {
+    let sdk = Sdk::newest();
+    let project = sdk.project("tests/dotnet-apps/scenes");
+    let app = project.input("tests/dotnet-apps/Common.cs").build();
+    let running = start(sdk.command(&app).arg("Tasks"));
+    let is_empty = |_: &u32| {
+        let output = run(&[], running.id(), &[]);
+        let is_empty = String::from_utf8_lossy(&output.stdout).contains(" 0 suspended");
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && is_empty == said.contains("are not listed"));
+        is_empty
+    };
+    assert!((0..40).filter(is_empty).count() <= 1);
+}
+
 #[test]
 fn runtime_async_methods_are_listed() {
     let mut command = Sdk::version(10).command(&build(10, true));

@@ -59,27 +59,36 @@ impl Writer {
         let id = known.unwrap_or(self.kinds.len()) as u32 + 1;
         if known.is_none() {
             self.kinds.push(kind.clone());
-            let payload = [
-                fields![id],
-                utf16(&kind.provider),
-                fields![kind.id],
-                utf16(&kind.name),
-                fields![0u64, kind.version, 4u32, 0u32],
-            ];
-            self.row(
-                "MetadataBlock",
-                0,
-                0,
-                &Event {
-                    stack: None,
-                    ..*event
-                },
-                &payload.concat(),
-            );
+            self.define(id, kind);
         }
         let sequence = self.skip(event.thread, 1);
         let id = id | u32::from(event.sorted) << 31;
         self.row("EventBlock", id, sequence, event, event.payload);
+    }
+
+    pub fn define(&mut self, id: u32, kind: &EventKind) {
+        let payload = [
+            fields![id],
+            utf16(&kind.provider),
+            fields![kind.id],
+            utf16(&kind.name),
+            fields![0u64, kind.version, 4u32, 0u32],
+        ];
+        let row = Event {
+            kind,
+            thread: 0,
+            time: 0,
+            sorted: false,
+            stack: None,
+            payload: &payload.concat(),
+        };
+        self.row("MetadataBlock", 0, 0, &row, row.payload);
+    }
+
+    /// The stream so far, but for up to three bytes: padding goes by the length.
+    pub fn take(&mut self) -> Vec<u8> {
+        let rest = self.bytes.split_off(self.bytes.len() & !3);
+        std::mem::replace(&mut self.bytes, rest)
     }
 
     /// As if `count` events of `thread` were dropped.

@@ -19,6 +19,12 @@ static string Run(string command)
         case ["flush"]: Source.Log.Flush(); break;
         case ["damage"]: Source.Log.Damage(); break;
         case ["source"]: return Source.Log.IsEnabled() ? "enabled" : "disabled";
+        case ["serve"]: Service.Start(); break;
+        case ["hurry"]: Service.Hurry(); break;
+        case ["answers"]: return Service.Counts();
+        case ["traced"]: return Service.IsTraced() ? "yes" : "no";
+        case ["probe"]: return Service.MakeSource().ToString();
+        case ["tangle"]: Tangle.Start(); break;
         case ["relay"]: Relay.Start(null); break;
         case ["relay", var path]: Relay.Start(path); break;
         case ["hang"]: Relay.Hang(); break;

@@ -1,10 +1,38 @@
 //! Runtimes that start, end, hang or cannot be asked. Each case is said, and keeps what was recorded.
 
+mod kills;
+mod liars;
+mod mock;
+#[path = "../../../dotnet/tests/support/mod.rs"]
+mod support;
+mod tangles;
+
 use std::process::Command;
 
 use awaitscope_dotnet_sdk::{App, Running, Runtime, Sdk};
-use awaitscope_tests::{Record, Recorder, Recording, wait_for_cpu_time};
-use rustix::process::Signal;
+use awaitscope_tests::{Record, Recorder, Recording, Stack, wait_for_cpu_time};
+
+/// SplitMix64.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, end: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) % end
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u64) as usize]
+    }
+}
+
+/// The words that leave an agent this much memory, beside the 64 MiB that its sampler only reserves.
+fn capped(mebibytes: u64) -> [String; 3] {
+    let data = format!("--data={}", (64 + mebibytes) << 20);
+    ["prlimit".into(), data, "--cpu=60".into()]
+}
 
 fn build(runtime: &Runtime) -> App {
     runtime.sdk().project("tests/dotnet-apps/stand-in").build()
@@ -28,9 +56,31 @@ fn under_way(commands: &[&str]) -> (Running, Recorder) {
     (app, recorder)
 }
 
-fn tell(app: &mut Running, command: &str) {
+fn ask(app: &mut Running, command: &str) -> String {
     app.write_line(command);
-    assert_eq!(app.read_line(), "done");
+    app.read_line()
+}
+
+fn tell(app: &mut Running, command: &str) {
+    assert_eq!(ask(app, command), "done");
+}
+
+/// Each leaf is under its own route of `class` as a rule, and never under the other.
+#[track_caller]
+fn assert_routed(stacks: &[Stack], class: &str) {
+    for (route, other) in [("Left", "Right"), ("Right", "Left")] {
+        let leaf = format!("Work.For{route}");
+        let under = |frame: &str| {
+            let stacks = stacks.iter().filter(|it| it.has(&leaf) && it.has(frame));
+            stacks.map(|it| it.count).sum::<u64>()
+        };
+        let [right, wrong] = [route, other].map(|it| under(&format!("{class}.{it}")));
+        let all = under(&leaf);
+        assert!(
+            right > 50 && 4 * right > 3 * all && wrong == 0,
+            "{leaf}: {right} right and {wrong} wrong of {all}"
+        );
+    }
 }
 
 #[track_caller]
@@ -133,16 +183,6 @@ fn a_target_that_is_killed_ends_the_recording() {
 }
 
 #[test]
-fn the_app_outlives_an_agent_that_is_killed_and_can_be_recorded_again() {
-    let app = start_with(&["await"], |_| {});
-    let recorder = Record::new().args(["--bridge"]).pid(app.id()).start();
-    wait_for_cpu_time(app.id(), 0.1);
-    recorder.signal(Signal::KILL);
-    drop(recorder);
-    assert_joined(&Record::new().args(["--bridge"]).for_cpu_time(app.id(), 0.4));
-}
-
-#[test]
 fn a_command_is_named_from_its_start_whether_or_not_it_is_suspended() {
     for runtime in Runtime::all() {
         let mut command = runtime.command(&build(&runtime));
@@ -200,12 +240,14 @@ fn only_suspension_puts_a_port_in_the_environment() {
 #[test]
 fn descendants_that_outlive_a_suspending_recording_are_listed() {
     let temporary = tempfile::tempdir().unwrap();
-    // It ends when the test's folder goes.
+    // It ends when the test's folder goes, and then the doorman does.
     let script = r#"while test -d "$TMPDIR"; do sleep 0.1; done 2>&- & echo "heir $!" >&2"#;
     let record = Record::new().args(["--suspend", "--", "sh", "-c", script]);
     let recorder = record.start_with(|agent| _ = agent.env("TMPDIR", temporary.path()));
     let said = recorder.finish().stderr;
     let heir = said.lines().find_map(|line| line.strip_prefix("heir "));
-    let warning = said.lines().find(|line| line.contains("wait for ever"));
-    assert!(warning.unwrap().split(' ').any(|word| Some(word) == heir));
+    let note = said
+        .lines()
+        .find(|line| line.contains("until these have ended"));
+    assert!(note.unwrap().split(' ').any(|word| Some(word) == heir));
 }
