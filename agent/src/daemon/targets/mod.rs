@@ -25,6 +25,7 @@ use self::containers::Containers;
 use self::selection::Facts;
 pub use self::selection::Selection;
 use crate::capture::{AsyncCode, Capture, Refusal};
+use crate::dotnet::session::WATCHDOG;
 use crate::profile::Labels;
 use crate::{console, target};
 
@@ -143,9 +144,10 @@ impl Finder {
     fn note_changes(&mut self, capture: &mut Capture) {
         let stirred = capture.take_stirred();
         let is_by_pid = self.selection.is_by_pid_alone();
+        let own = [Some(0), Some(std::process::id()), WATCHDOG.pid()];
         let may_matter = |pid: &Pid| match is_by_pid {
             true => self.pinned.contains_key(&pid.0),
-            false => pid.0 != 0 && pid.0 != std::process::id(),
+            false => !own.contains(&Some(pid.0)),
         };
         if stirred.is_none()
             || self

@@ -77,6 +77,12 @@ impl Watchdog {
         *link = link.take().or_else(|| self.spawn().ok());
     }
 
+    /// Its process id, once it has been started.
+    pub fn pid(&self) -> Option<u32> {
+        let link = lock(&self.link);
+        link.as_ref().map(|it| lock(&it.state).child.id())
+    }
+
     /// Puts `file` in its care. `socket` is the `O_PATH` descriptor of the socket of `pid`.
     pub(super) fn entrust(
         &self,
