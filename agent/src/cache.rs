@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use rustix::process::{Resource, geteuid, getrlimit};
-use tempfile::NamedTempFile;
 
 use crate::private;
+use crate::unnamed_file::Draft;
 
 pub struct CacheFolder {
     pub path: PathBuf,
@@ -68,13 +68,13 @@ impl OpenFolder {
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<File> {
         self.make_room(length)?;
-        let mut file = NamedTempFile::new_in(self.path())?;
-        private::close_file(file.as_file());
-        fill(file.as_file_mut())?;
+        let mut draft = Draft::new_in(&self.path())?;
+        private::close_file(&draft.file);
+        fill(&mut draft.file)?;
         if length > self.most_bytes {
-            return Ok(file.into_file());
+            return Ok(draft.file);
         }
-        Ok(file.persist(self.path().join(name))?)
+        draft.keep(&self.path().join(name))
     }
 
     fn make_room(&self, length: u64) -> io::Result<()> {

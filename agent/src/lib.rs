@@ -27,6 +27,7 @@ mod stats;
 mod target;
 mod tasks;
 mod top;
+mod unnamed_file;
 pub mod untrusted;
 mod worst;
 

@@ -257,7 +257,7 @@ fn a_killed_recording_keeps_what_it_had_written() {
         .start();
     let mut size = 0;
     let so_far = eventually("samples on the disk", || {
-        let grown = capture.metadata().unwrap().len();
+        let grown = capture.metadata().ok()?.len();
         let is_worth_a_look = std::mem::replace(&mut size, grown) < grown && grown > 2000;
         let samples = is_worth_a_look.then(|| report_in(folder.path(), "a.awaitscope"));
         samples.map(|it| it.stat("samples")).filter(|&it| it > 500)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, fchown};
@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use awaitscope_proc::files::Found;
-use rustix::fs::{AtFlags, Mode, OFlags, openat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::console::cause;
-use crate::private;
+use crate::{private, unnamed_file};
 
 /// In place of a path.
 pub const STANDARD_OUTPUT: &str = "-";
@@ -25,6 +25,8 @@ pub struct OutputFile {
     file: File,
     /// The folder that a new file is removed from at the drop.
     new_in: Option<Found>,
+    /// Or the one in which it gets its name, once it has content.
+    unnamed_in: Option<Found>,
     /// It is a regular file that was there before, and is made private when it is written.
     is_old: bool,
 }
@@ -36,6 +38,7 @@ impl OutputFile {
                 path: path.into(),
                 file: io::stdout().as_fd().try_clone_to_owned()?.into(),
                 new_in: None,
+                unnamed_in: None,
                 is_old: false,
             });
         }
@@ -56,6 +59,23 @@ impl OutputFile {
     fn create(path: &Path) -> io::Result<Self> {
         let (folder, name) = split(path);
         let folder = private::find_folder(folder)?;
+        let is_free = matches!(
+            statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW),
+            Err(Errno::NOENT)
+        );
+        if is_free
+            && !name.is_empty()
+            && let Ok(file) = unnamed_file::create(&folder.path())
+        {
+            make_private(&file);
+            return Ok(Self {
+                path: path.into(),
+                file,
+                new_in: None,
+                unnamed_in: Some(folder),
+                is_old: false,
+            });
+        }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = match openat(&folder, name, flags, Mode::RUSR | Mode::WUSR) {
             Err(Errno::EXIST) => return Self::take_over(path, &folder),
@@ -66,6 +86,7 @@ impl OutputFile {
             path: path.into(),
             file,
             new_in: Some(folder),
+            unnamed_in: None,
             is_old: false,
         })
     }
@@ -93,6 +114,7 @@ impl OutputFile {
             path: path.into(),
             file: reopen(&found, path)?,
             new_in: None,
+            unnamed_in: None,
             is_old,
         })
     }
@@ -124,7 +146,42 @@ impl OutputFile {
     }
 
     pub fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        let written = self.file.write(bytes)?;
+        if let Err(error) = self.give_name() {
+            // The caller tries these bytes again.
+            self.file.set_len(0)?;
+            self.file.rewind()?;
+            return Err(error);
+        }
+        Ok(written)
+    }
+
+    /// If something else has taken the name meanwhile, it gets the next that is free.
+    fn give_name(&mut self) -> io::Result<()> {
+        let Some(folder) = &self.unnamed_in else {
+            return Ok(());
+        };
+        let numbered = |number: u32| {
+            let mut name = self.path.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{number}"));
+            name.extend(
+                self.path
+                    .extension()
+                    .into_iter()
+                    .flat_map(|it| [OsStr::new("."), it]),
+            );
+            self.path.with_file_name(name)
+        };
+        let mut path = self.path.clone();
+        for next in 2.. {
+            match unnamed_file::name(&self.file, &folder.path().join(split(&path).1)) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => path = numbered(next),
+                Err(error) => return Err(error),
+                Ok(()) => break,
+            }
+        }
+        (self.path, self.unnamed_in) = (path, None);
+        Ok(())
     }
 
     /// Writes what `fill` gives. If that fails, it goes to a temporary file that the error names.
@@ -138,7 +195,7 @@ impl OutputFile {
                 _ => Ok("to standard output".into()),
             };
         }
-        let Err(error) = self.replace(&fill) else {
+        let Err(error) = self.replace(&fill).and_then(|()| self.give_name()) else {
             self.new_in = None;
             return Ok(self.path.clone());
         };

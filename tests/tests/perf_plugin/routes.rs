@@ -262,7 +262,7 @@ fn the_events_of_a_killed_recorder_serve_up_to_its_end() {
     let (shop, _load) = serve(&mut Command::new(shop_with_frame_pointers()));
     let (files, pid) = (Files::new(), shop.id());
     let saver = files.save_events(pid);
-    let size = || fs::metadata(files.path(EVENTS)).unwrap().len();
+    let size = || fs::metadata(files.path(EVENTS)).map_or(0, |file| file.len());
     files.sample(pid, FRAME_POINTERS, || {
         wait_for_cpu_time(pid, 0.2);
         let before = size();

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use crate::console::{self, cause};
 use crate::private;
+use crate::unnamed_file::Draft;
 
 const DEFAULT_MISS_SECONDS: u64 = 600;
 
@@ -25,7 +26,7 @@ impl Cache {
     /// The user's, or else one that lasts for this run.
     pub fn open() -> Result<Self> {
         let usable = users_folder().filter(|folder| {
-            let tried = open_folder(folder).and_then(|()| NamedTempFile::new_in(folder));
+            let tried = open_folder(folder).and_then(|()| Draft::new_in(folder));
             let warn = |error: &io::Error| {
                 console::warn(format_args!(
                     "downloads are not kept, because {} cannot be written: {}; set DEBUGINFOD_CACHE_PATH",
@@ -59,17 +60,17 @@ impl Cache {
     }
 
     /// A private file, which is removed unless it is kept.
-    pub fn new_file(&self) -> io::Result<NamedTempFile> {
-        let file = NamedTempFile::new_in(&self.folder)?;
+    pub fn new_file(&self) -> io::Result<Draft> {
+        let file = Draft::new_in(&self.folder)?;
         let (user, group) = owner(&self.folder);
         // Only root can, and only root needs to.
-        let _ = fchown(&file, user, group);
+        let _ = fchown(&file.file, user, group);
         Ok(file)
     }
 
-    pub fn keep(&self, file: NamedTempFile, id: &str) -> io::Result<()> {
+    pub fn keep(&self, file: Draft, id: &str) -> io::Result<()> {
         create_folder(&self.folder.join(id))?;
-        file.persist(self.path(id))?;
+        file.keep(&self.path(id))?;
         Ok(())
     }
 

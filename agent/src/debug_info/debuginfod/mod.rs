@@ -119,13 +119,13 @@ impl Client {
     }
 
     fn download_from(&mut self, server: &Server, id: &str) -> Result<(), Failure> {
-        let mut file = self.cache.new_file()?;
+        let mut draft = self.cache.new_file()?;
         let url = format!("{}/buildid/{id}/debuginfo", server.url);
-        self.downloader.get(url, file.as_file_mut())?;
-        if !is_debug_file(file.as_file(), id) {
+        self.downloader.get(url, &mut draft.file)?;
+        if !is_debug_file(&draft.file, id) {
             return Err(Failure::wrong_file());
         }
-        Ok(self.cache.keep(file, id)?)
+        Ok(self.cache.keep(draft, id)?)
     }
 }
 
