@@ -38,6 +38,26 @@ pub struct ChainEntry<'a> {
 }
 
 impl<'a> ChainEntry<'a> {
+    /// How many addresses follow the word `first` at `id`, if that starts a well-formed entry.
+    #[inline]
+    pub fn length(id: ChainId, first: u64) -> Option<usize> {
+        let count = usize::from((first >> 32) as u16);
+        (count > 0 && (first as u32) < id.0 && id.0 >= ChainId::FIRST.0).then_some(count)
+    }
+
+    /// The entry `id`, from its `first` word and the `rest` of a table.
+    #[inline]
+    pub fn new(id: ChainId, first: u64, rest: &'a [AtomicU64]) -> Option<Self> {
+        Some(Self {
+            parent: ChainId(first as u32),
+            flags: ChainFlags {
+                partial: first & PARTIAL != 0,
+                respawned: first & RESPAWNED != 0,
+            },
+            addresses: rest.get(..Self::length(id, first)?)?,
+        })
+    }
+
     /// Addresses inside the calling instructions, leaf first. They are not return addresses.
     #[inline]
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = u64> + use<'a> {
@@ -60,12 +80,14 @@ pub struct Label<'a> {
 }
 
 impl<'a> Label<'a> {
+    /// The bytes of one text.
+    const LONGEST: usize = 1024;
+
     /// The line, then the three texts, each ended by a zero. The names of combinators are endless,
     /// and their start tells enough.
     pub fn to_words(&self) -> Vec<u64> {
-        const LONGEST: usize = 1024;
         let texts = [self.function, self.file, self.awaited];
-        let bytes = texts.map(|text| text.bytes().take(LONGEST).chain([0]));
+        let bytes = texts.map(|text| text.bytes().take(Self::LONGEST).chain([0]));
         let bytes: Vec<_> = bytes.into_iter().flatten().collect();
         let word =
             |bytes: &[u8]| (bytes.iter().rev()).fold(0, |word, &it| word << 8 | u64::from(it));
@@ -77,7 +99,8 @@ impl<'a> Label<'a> {
     pub fn from_entry(entry: &ChainEntry<'_>, room: &'a mut String) -> Option<Self> {
         let mut words = entry.addresses();
         let line = words.next()?.try_into().ok()?;
-        let bytes: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
+        let bytes = words.flat_map(u64::to_le_bytes);
+        let bytes: Vec<_> = bytes.take(3 * (Self::LONGEST + 1)).collect();
         *room = String::from_utf8_lossy(&bytes).into_owned();
         let mut texts = room.split('\0');
         Some(Self {
@@ -91,6 +114,26 @@ impl<'a> Label<'a> {
 
 const PARTIAL: u64 = 1 << 48;
 const RESPAWNED: u64 = 1 << 49;
+
+/// Where a reader finds entries: in the table itself, or in copies that it makes as it goes.
+pub trait Chains {
+    /// The entry `id`, if there is a well-formed one.
+    fn entry(&mut self, id: ChainId) -> Option<ChainEntry<'_>>;
+}
+
+impl Chains for ChainTable<'_> {
+    #[inline]
+    fn entry(&mut self, id: ChainId) -> Option<ChainEntry<'_>> {
+        self.get(id)
+    }
+}
+
+impl<T: Chains> Chains for &mut T {
+    #[inline]
+    fn entry(&mut self, id: ChainId) -> Option<ChainEntry<'_>> {
+        T::entry(self, id)
+    }
+}
 
 /// A view of a ring's chain table.
 #[derive(Clone, Copy, Debug)]
@@ -108,18 +151,7 @@ impl<'a> ChainTable<'a> {
     #[inline]
     pub fn get(&self, id: ChainId) -> Option<ChainEntry<'a>> {
         let (first, rest) = self.words.get(id.0 as usize..)?.split_first()?;
-        let word = first.load(Acquire);
-        let parent = ChainId(word as u32);
-        let count = usize::from((word >> 32) as u16);
-        let entry = ChainEntry {
-            parent,
-            flags: ChainFlags {
-                partial: word & PARTIAL != 0,
-                respawned: word & RESPAWNED != 0,
-            },
-            addresses: rest.get(..count)?,
-        };
-        (count > 0 && parent.0 < id.0 && id.0 >= ChainId::FIRST.0).then_some(entry)
+        ChainEntry::new(id, first.load(Acquire), rest)
     }
 
     /// How many words an entry with these addresses takes.

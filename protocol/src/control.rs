@@ -1,6 +1,9 @@
 //! What the agent asks of the app.
 
 use std::ops::BitOr;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::layout::Header;
 
 /// A set of things that the app is asked to record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,5 +67,37 @@ impl Control {
     #[inline]
     pub const fn keywords(self) -> Keywords {
         Keywords(self.0 as u16)
+    }
+}
+
+impl Header {
+    fn new_control(&self, keywords: Keywords) -> Control {
+        self.heartbeat.fetch_add(1, Relaxed);
+        Control::new(self.leases.fetch_add(1, Relaxed).wrapping_add(1), keywords)
+    }
+
+    pub(crate) fn lease(&self, keywords: Keywords) -> Control {
+        let control = self.new_control(keywords);
+        self.control.swap(control.0, Release);
+        control
+    }
+
+    pub(crate) fn lease_if_free(&self, keywords: Keywords) -> Option<Control> {
+        // A beat would keep a stopped agent's lease alive.
+        if self.control.load(Relaxed) != Control::OFF.0 {
+            return None;
+        }
+        let control = self.new_control(keywords);
+        let swapped = (self.control).compare_exchange(Control::OFF.0, control.0, Release, Relaxed);
+        swapped.is_ok().then_some(control)
+    }
+
+    pub(crate) fn renew(&self, control: Control) -> bool {
+        self.heartbeat.fetch_add(1, Relaxed);
+        self.control.load(Relaxed) == control.0
+    }
+
+    pub(crate) fn end_lease(&self, control: Control) {
+        let _ = (self.control).compare_exchange(control.0, Control::OFF.0, Relaxed, Relaxed);
     }
 }

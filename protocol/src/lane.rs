@@ -3,6 +3,7 @@
 //! Positions count bytes since the ring was made and never wrap; only the index into the buffer does.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::atomic::AtomicU8;
@@ -69,6 +70,19 @@ impl<'a> Lane<'a> {
     #[inline]
     fn byte(&self, position: u64) -> &'a AtomicU8 {
         &self.bytes[position as usize & (self.bytes.len() - 1)]
+    }
+}
+
+impl LaneControl {
+    pub(crate) fn claim(&self, thread: u32) -> bool {
+        let swap = || (self.owner).compare_exchange(0, thread.into(), Acquire, Relaxed);
+        self.owner.load(Relaxed) == 0 && swap().is_ok()
+    }
+
+    pub(crate) fn release(&self) {
+        self.synced.store(0, Relaxed);
+        self.innermost.store(0, Relaxed);
+        self.owner.store(0, Release);
     }
 }
 
@@ -198,15 +212,33 @@ impl LaneReader {
         end: u64,
         copy: &mut Vec<u8>,
     ) -> Result<(), LaneCorrupt> {
+        self.copy_until(lane, lane.capacity(), end, copy, |part, copy| {
+            copy.extend(lane.bytes[part].iter().map(|byte| byte.load(Relaxed)));
+        })
+    }
+
+    /// The same for a reader that has not mapped the lane's `capacity` bytes. `append` gets those
+    /// that it is to add to the copy.
+    #[inline]
+    pub fn copy_until(
+        &mut self,
+        lane: Lane<'_>,
+        capacity: u64,
+        end: u64,
+        copy: &mut Vec<u8>,
+        mut append: impl FnMut(Range<usize>, &mut Vec<u8>),
+    ) -> Result<(), LaneCorrupt> {
         copy.clear();
         let length = end.checked_sub(self.position).ok_or(LaneCorrupt)?;
-        if length > lane.capacity() || end > lane.head() {
+        if length > capacity || end > lane.head() {
             return Err(LaneCorrupt);
         }
-        let (wrapped, first) = (lane.bytes).split_at((self.position % lane.capacity()) as usize);
-        let first = &first[..first.len().min(length as usize)];
-        for part in [first, &wrapped[..length as usize - first.len()]] {
-            copy.extend(part.iter().map(|byte| byte.load(Relaxed)));
+        let start = self.position % capacity;
+        let first = length.min(capacity - start);
+        for part in [start..start + first, 0..length - first] {
+            if !part.is_empty() {
+                append(part.start as usize..part.end as usize, copy);
+            }
         }
         self.position = end;
         lane.control.tail.store(end, Release);

@@ -23,14 +23,15 @@ pub(crate) const BUCKET_ENTRIES: usize = 16;
 pub(crate) const DIRECTORY_OFFSET: usize = HEADER_BYTES;
 pub(crate) const LANE_CONTROLS_OFFSET: usize = 0x9000;
 pub(crate) const CHAINS_OFFSET: usize = 0x5_0000;
-pub(crate) const SLOT_BYTES: usize = 128;
+/// The size of a slot of the task table.
+pub const SLOT_BYTES: usize = 128;
 
 /// The sizes of the chain table and of a lane are multiples of the largest page.
 const ALIGNMENT: u32 = 64 << 10;
 
 /// The start of a ring.
 #[repr(C)]
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Header {
     pub(crate) magic: AtomicU64,
     pub(crate) version: AtomicU32,
@@ -187,6 +188,17 @@ impl Geometry {
             && geometry.slots <= MAX_SLOTS
             && geometry.total_bytes() as u64 <= file_bytes;
         sound.then_some(geometry).ok_or(HeaderError::Geometry)
+    }
+
+    /// The ring up to the chain table: its header, and the state of its lanes. A reader that copies
+    /// the rest out of the file maps only this.
+    pub fn head(self) -> Self {
+        Self {
+            lanes: self.lanes,
+            lane_bytes: 0,
+            chain_bytes: 0,
+            slots: 0,
+        }
     }
 
     /// The size of the whole ring.

@@ -40,7 +40,7 @@ use loom::sync::atomic;
 use std::sync::atomic;
 
 pub use callstack::{Callstack, Frame, Frames};
-pub use chains::{ChainEntry, ChainFlags, ChainId, ChainTable, Label};
+pub use chains::{ChainEntry, ChainFlags, ChainId, ChainTable, Chains, Label};
 pub use control::{Control, Keywords};
 pub use decode::{Malformed, Records};
 pub use encode::Sink;

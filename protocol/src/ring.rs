@@ -137,7 +137,7 @@ impl<'a> Ring<'a> {
             }
         }
         let mut lanes = (0..).map_while(|index| self.lane(index));
-        if let Some(lane) = lanes.find(|lane| claim(&lane.control().owner, thread.into())) {
+        if let Some(lane) = lanes.find(|lane| lane.control().claim(thread)) {
             let entry = directory_entry(thread, lane);
             if self.bucket(thread).iter().any(|word| claim(word, entry)) {
                 let used = u64::from(lane.index()) + 1;
@@ -155,9 +155,7 @@ impl<'a> Ring<'a> {
         for word in self.bucket(thread) {
             let _ = word.compare_exchange(directory_entry(thread, lane), 0, Relaxed, Relaxed);
         }
-        lane.control().synced.store(0, Relaxed);
-        lane.control().innermost.store(0, Relaxed);
-        lane.control().owner.store(0, Release);
+        lane.control().release();
     }
 
     /// Agent: a copy of the published trampoline table.
@@ -168,26 +166,22 @@ impl<'a> Ring<'a> {
 
     /// Agent: starts a new lease, which makes every thread write a sync point.
     pub fn lease(&self, keywords: Keywords) -> Control {
-        let header = self.header();
-        header.heartbeat.fetch_add(1, Relaxed);
-        let control = Control::new(
-            header.leases.fetch_add(1, Relaxed).wrapping_add(1),
-            keywords,
-        );
-        header.control.store(control.0, Release);
-        control
+        self.header().lease(keywords)
+    }
+
+    /// Agent: the same, unless there is a lease already.
+    pub fn lease_if_free(&self, keywords: Keywords) -> Option<Control> {
+        self.header().lease_if_free(keywords)
     }
 
     /// Agent: keeps the lease `control` alive. False if it has ended.
     pub fn renew(&self, control: Control) -> bool {
-        self.header().heartbeat.fetch_add(1, Relaxed);
-        self.header().control.load(Relaxed) == control.0
+        self.header().renew(control)
     }
 
     /// Either end: ends the lease `control`, unless a newer one has replaced it.
     pub fn end_lease(&self, control: Control) {
-        let word = &self.header().control;
-        let _ = word.compare_exchange(control.0, Control::OFF.0, Relaxed, Relaxed);
+        self.header().end_lease(control);
     }
 }
 

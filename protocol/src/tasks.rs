@@ -1,9 +1,10 @@
 //! The tasks that live now. The app keeps this table with or without an agent, so it also has
 //! those that suspended long before one came.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::atomic::AtomicU64;
+use crate::atomic::{AtomicU64, fence};
+use crate::layout::SLOT_BYTES;
 use crate::{ChainId, Frame};
 
 const INDEX_BITS: u32 = 20;
@@ -29,8 +30,9 @@ impl TaskId {
         Self(self.0.wrapping_add(MAX_SLOTS.into()))
     }
 
+    /// That of its slot.
     #[inline]
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         (self.0 % u64::from(MAX_SLOTS)) as usize
     }
 }
@@ -215,6 +217,46 @@ impl Slot {
     /// In [`origin`](Self::origin): the branch's stack starts at its origin, not at its parent.
     pub const OWN_ORIGIN: u64 = 1 << 32;
 
+    /// A copy, from the bytes of a ring's file.
+    pub fn from_bytes(bytes: &[u8; SLOT_BYTES]) -> Self {
+        let mut words = bytes.as_chunks().0.iter();
+        let mut word = || AtomicU64::new(words.next().map_or(0, |it| u64::from_le_bytes(*it)));
+        Self {
+            id: word(),
+            state: word(),
+            since: word(),
+            woken: word(),
+            branches: word(),
+            lease: word(),
+            spot: word(),
+            waker: word(),
+            given: Account([word(), word()]),
+            taken: Account([word(), word()]),
+            parent: word(),
+            origin: word(),
+            child_ended: word(),
+            end: word(),
+        }
+    }
+
+    /// Producer: gives a free slot to `id`. `fill` stores its other words.
+    #[inline(always)]
+    pub fn occupy(&self, id: TaskId, fill: impl FnOnce()) {
+        // A reader that sees one of those must also see that the last owner has gone.
+        fence(Release);
+        fill();
+        self.id.store(id.0, Release);
+    }
+
+    /// Agent: what `copy` loads, if the slot has had one owner all the while.
+    #[inline]
+    pub fn read<T>(&self, copy: impl FnOnce(TaskId) -> T) -> Option<T> {
+        let id = Some(TaskId(self.id.load(Acquire))).filter(|&id| id != TaskId::NONE)?;
+        let copy = copy(id);
+        fence(Acquire);
+        (self.id.load(Relaxed) == id.0).then_some(copy)
+    }
+
     /// When a task was spawned, or 0.
     #[inline]
     pub fn born(&self) -> u64 {
@@ -245,7 +287,7 @@ impl Slot {
 }
 
 #[cfg(not(all(test, awaitscope_loom)))]
-const _: () = assert!(size_of::<Slot>() == crate::layout::SLOT_BYTES);
+const _: () = assert!(size_of::<Slot>() == SLOT_BYTES);
 
 /// A view of a ring's slots.
 #[derive(Clone, Copy, Debug)]

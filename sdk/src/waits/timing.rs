@@ -1,6 +1,6 @@
 //! What happens to a slot at each change of its task, and the records of that.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 use awaitscope_protocol::tasks::{Slot, state};
@@ -125,23 +125,24 @@ impl<'a> Table<'a> {
             true => self.timing().map_or(0, Timing::now),
             false => self.thread.waits.clock.last(),
         };
-        for (word, value) in [
-            (&slot.state, identity.state),
-            (&slot.parent, identity.parent.id.0),
-            (&slot.origin, identity.origin),
-            (&slot.spot, identity.spot),
-            (&slot.since, now),
-            (&slot.woken, 0),
-            (&slot.branches, 0),
-            (&slot.lease, 0),
-            (&slot.waker, 0),
-            (&slot.child_ended, 0),
-            (&slot.end, 0),
-        ] {
-            word.store(value, Relaxed);
-        }
-        slot.set_born(now, identity.parent.branch);
-        slot.id.store(id.0, Release);
+        slot.occupy(id, || {
+            for (word, value) in [
+                (&slot.state, identity.state),
+                (&slot.parent, identity.parent.id.0),
+                (&slot.origin, identity.origin),
+                (&slot.spot, identity.spot),
+                (&slot.since, now),
+                (&slot.woken, 0),
+                (&slot.branches, 0),
+                (&slot.lease, 0),
+                (&slot.waker, 0),
+                (&slot.child_ended, 0),
+                (&slot.end, 0),
+            ] {
+                word.store(value, Relaxed);
+            }
+            slot.set_born(now, identity.parent.branch);
+        });
         Some(Held {
             id,
             slot: Some(slot),
