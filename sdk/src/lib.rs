@@ -30,6 +30,7 @@ pub mod executor;
 #[doc(hidden)]
 pub mod framed;
 mod intern;
+mod lease;
 mod origin;
 mod sync_point;
 #[cfg(feature = "tokio")]

@@ -4,18 +4,13 @@ use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
 
 use awaitscope_protocol::{Batch, Control, Keywords, Lane, LaneWriter, Record, Ring};
 
 use crate::dispatch::Dispatcher;
+use crate::lease::{self, LeaseWatch};
 use crate::waits::ThreadWaits;
 use crate::{platform, sync_point};
-
-/// An agent whose heartbeat stands still this long is taken for dead.
-pub const LEASE: Duration = Duration::from_secs(3);
-/// The clock is read once in this many records or stack walks.
-const CHORES_PER_LEASE_CHECK: u32 = 64;
 
 /// Stands in for the control word until the thread has tried to get a lane.
 static UNCLAIMED: AtomicU64 = AtomicU64::new(u64::MAX);
@@ -43,8 +38,7 @@ pub(crate) struct Thread {
     generation: Cell<&'static AtomicU32>,
     claim: Cell<Option<Claim>>,
     lane_is_writable: Cell<bool>,
-    chores: Cell<u32>,
-    last_heartbeat: Cell<Option<(u64, Instant)>>,
+    lease_watch: LeaseWatch,
 }
 
 thread_local! {
@@ -56,8 +50,7 @@ thread_local! {
             generation: Cell::new(&NO_RING),
             claim: Cell::new(None),
             lane_is_writable: Cell::new(false),
-            chores: Cell::new(0),
-            last_heartbeat: Cell::new(None),
+            lease_watch: LeaseWatch::new(),
         }
     };
     static RELEASE_AT_EXIT: ReleaseAtExit = const { ReleaseAtExit };
@@ -208,6 +201,7 @@ impl Thread {
         self.control.set(&UNCLAIMED);
         self.generation.set(&NO_RING);
         self.lane_is_writable.set(false);
+        lease::forget_beat();
         // A thread that forks inside a dispatcher may write no record for a long time.
         if self.claim.take().is_some() {
             self.claim_lane();
@@ -233,10 +227,7 @@ impl Thread {
     /// Call for each piece of work that is done for the agent, so that it ends if that has died.
     #[inline]
     pub fn watch_lease(&self, ring: Ring<'_>, control: Control) {
-        self.chores.set(self.chores.get().wrapping_add(1));
-        if self.chores.get().is_multiple_of(CHORES_PER_LEASE_CHECK) {
-            self.check_lease(ring, control);
-        }
+        self.lease_watch.note_chore(ring, control);
     }
 
     /// Runs with or without an agent: one that comes during a long poll finds the thread by its lane.
@@ -275,19 +266,5 @@ impl Thread {
             lane.control().synced.store(control.0, Release);
         }
         written
-    }
-
-    /// A counter and our own clock, so the agent's time namespace does not matter.
-    #[cold]
-    fn check_lease(&self, ring: Ring<'_>, control: Control) {
-        let heartbeat = ring.header().heartbeat.load(Relaxed);
-        match self.last_heartbeat.get() {
-            Some((last, since)) if last == heartbeat => {
-                if since.elapsed() > LEASE {
-                    ring.end_lease(control);
-                }
-            }
-            _ => self.last_heartbeat.set(Some((heartbeat, Instant::now()))),
-        }
     }
 }

@@ -19,6 +19,8 @@ use crate::waits;
 
 /// The largest page.
 const SLOTS_AT_ONCE: u32 = 512;
+/// Under a lower limit on open files, the app may need each of them.
+const FEWEST_DESCRIPTORS: u64 = 64;
 
 struct Shared {
     ring: Ring<'static>,
@@ -89,6 +91,7 @@ impl Shared {
 
 fn create() -> Option<Shared> {
     let geometry = choose_geometry()?;
+    (limit(libc::RLIMIT_NOFILE as i32) >= FEWEST_DESCRIPTORS).then_some(())?;
     let generation = word_cleared_by_fork()?;
     let file = sealed_file(geometry)?;
     let (ring, base) = map(&file, geometry, None)?;
@@ -165,7 +168,13 @@ fn sealed_file(geometry: Geometry) -> Option<OwnedFd> {
     unsafe {
         let descriptor =
             libc::syscall(libc::SYS_memfd_create, c"awaitscope".as_ptr(), flags) as i32;
-        let file = (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?;
+        let mut file = (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?;
+        if descriptor <= libc::STDERR_FILENO {
+            // The app was started without that stream, and would print into the ring. A copy gets
+            // a higher number.
+            file = file.try_clone().ok()?;
+        }
+        let descriptor = file.as_raw_fd();
         let sealed = file_size_allowed(geometry)
             && libc::ftruncate(descriptor, geometry.total_bytes() as i64) == 0
             && libc::fcntl(descriptor, libc::F_ADD_SEALS, seals) == 0;

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use awaitscope_protocol::layout::Header;
 use awaitscope_protocol::{Control, Ring};
 
+use crate::lease::LEASE;
 use crate::platform;
-use crate::thread::LEASE;
 
 const READINGS_PER_PERIOD: u32 = 256;
 /// A period ends at a heartbeat, or else when the thread finds it this old.
@@ -79,8 +79,9 @@ impl Clock {
             control,
             ..
         } = ring.header();
-        let beat = heartbeat.load(Relaxed);
+        // The clock first: if this thread stalls in between, the agent has not.
         let now = platform::monotonic_nanoseconds() & !1;
+        let beat = heartbeat.load(Relaxed);
         let is_new = self.beat.replace(beat) != beat;
         if is_new {
             self.beat_seen.set(now);
