@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use awaitscope_stitch::Cause;
+use awaitscope_stitch::{Cause, Polls};
 
 use crate::cli::Mode;
 use crate::profile::Activity;
@@ -18,8 +18,8 @@ pub enum Spent {
     Runnable(u64),
     /// One sleep of a thread inside async code.
     Blocked(u64),
-    /// One run of a task between two awaits. Its time is in the profile as the other kinds.
-    Poll(u64),
+    /// Runs of a task between two awaits. Their time is in the profile as the other kinds.
+    Poll(Polls),
     /// So many tasks that are suspended now.
     Parked(u64, Cause),
 }

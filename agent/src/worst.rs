@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use awaitscope_stitch::Role;
+use awaitscope_stitch::{Polls as Times, Role};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -19,13 +19,6 @@ const MOST_KEPT: usize = 4096;
 /// Anything shorter starves nobody.
 pub const LONG_POLL: u64 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Times {
-    count: u64,
-    total: u64,
-    longest: u64,
-}
-
 /// Intervals by stack.
 #[derive(Debug, Default)]
 pub struct Intervals(FxHashMap<Box<[FrameId]>, Held>);
@@ -39,7 +32,7 @@ struct Held {
 
 impl Intervals {
     /// `stack` is root first.
-    pub fn add(&mut self, stack: &[(FrameId, Role)], nanoseconds: u64) {
+    pub fn add(&mut self, stack: &[(FrameId, Role)], times: Times) {
         let new = || {
             let has_own = stack.iter().any(|it| it.1 == Role::App);
             let own = stack.iter().filter(|it| it.1 == Role::App || !has_own);
@@ -49,10 +42,7 @@ impl Intervals {
             }
         };
         let frames = stack.iter().map(|it| it.0).collect();
-        let times = &mut self.0.entry(frames).or_insert_with(new).times;
-        times.count += 1;
-        times.total = times.total.saturating_add(nanoseconds);
-        times.longest = times.longest.max(nanoseconds);
+        self.0.entry(frames).or_insert_with(new).times.add(times);
         if self.0.len() > MOST_KEPT {
             let mut all = Vec::from_iter(self.0.drain());
             all.sort_by_key(|(_, held)| Reverse(held.times.total));

@@ -1,6 +1,6 @@
 //! Puts one sample under its async callers. Where the evidence is short, it gives none.
 
-use awaitscope_protocol::{ChainId, ChainTable, TrampolineTable};
+use awaitscope_protocol::{ChainId, Chains, TrampolineTable};
 
 use crate::{Context, LogicalStack, Loss, Step, ThreadState};
 
@@ -59,7 +59,7 @@ pub fn join(
     sample: Physical<'_>,
     trampolines: &TrampolineTable,
     evidence: Evidence<'_>,
-    chains: ChainTable<'_>,
+    chains: impl Chains,
 ) -> LogicalStack {
     let frames = sample.frames.iter().enumerate();
     let mut found =
@@ -100,7 +100,7 @@ pub fn join(
 pub(crate) fn under_callers(
     calls: &[u64],
     running: Snapshot<'_>,
-    chains: ChainTable<'_>,
+    mut chains: impl Chains,
 ) -> Result<LogicalStack, Loss> {
     // Leaf first, until the end.
     let mut steps = Vec::with_capacity(calls.len() + running.frames.len() + USUAL_SPAWNER_STEPS);
@@ -111,7 +111,7 @@ pub(crate) fn under_callers(
     }
     let (mut truncated, mut partial, mut next) = (running.cut, false, running.origin);
     while next != ChainId::NONE && !truncated {
-        let entry = chains.get(next).ok_or(Loss::NoSpawner)?;
+        let entry = chains.entry(next).ok_or(Loss::NoSpawner)?;
         let room = MAX_STEPS.saturating_sub(steps.len());
         truncated = entry.addresses().len() > room;
         partial |= entry.flags.partial;

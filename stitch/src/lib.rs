@@ -44,4 +44,9 @@ pub use present::{Marker, Names, Shown, present, present_blocked, present_physic
 pub use role::Role;
 pub use stack::{Context, LogicalStack, Loss, Step};
 pub use thread::ThreadState;
-pub use waits::{Leaf, OpenTask, WaitStack, Waits, open_tasks};
+pub use waits::{Leaf, OpenTask, Polls, Slots, WaitStack, Waits, open_tasks};
+
+/// For keys that an app chooses. With a hasher that it can foresee, it could make them all collide.
+pub type SeededMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+/// As [`SeededMap`].
+pub type SeededSet<K> = std::collections::HashSet<K, foldhash::fast::RandomState>;

@@ -15,6 +15,8 @@ pub enum Loss {
     NoSpawner,
     /// The process has several rings, and the sample ran a task of one that was not being read.
     OtherRing,
+    /// The process has told of more distinct callers than a profile takes of one.
+    TooManyCallers,
 }
 
 impl Loss {
@@ -27,6 +29,7 @@ impl Loss {
             Self::SlotMismatch => "slot_mismatch",
             Self::NoSpawner => "no_spawner",
             Self::OtherRing => "other_ring",
+            Self::TooManyCallers => "too_many_callers",
         }
     }
 }

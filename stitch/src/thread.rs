@@ -47,6 +47,12 @@ impl ThreadState {
         self.synced = false;
     }
 
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.dispatchers.capacity() * size_of::<Dispatcher>()
+            + self.frames.capacity() * size_of::<u64>()
+    }
+
     /// Whether the records since the last reset are complete and make sense.
     pub fn is_synced(&self) -> bool {
         self.synced

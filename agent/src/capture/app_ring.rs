@@ -12,7 +12,9 @@ use awaitscope_protocol::layout::Header;
 use awaitscope_protocol::{ChainId, Control, Keywords, Ring, TrampolineTable};
 use awaitscope_stitch::{Evidence, LogicalStack, Loss, Physical, Snapshot, Waits, join};
 
+use super::allowance::Allowance;
 use super::lanes::Lanes;
+use super::ring_copies::ChainCopies;
 use super::ring_file::RingFile;
 use super::waits::Timed;
 use crate::cli::Mode;
@@ -21,16 +23,24 @@ use crate::stats::{RingLosses, WaitTimes};
 
 /// Each lease makes every thread of the app write a sync point.
 const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
+/// Unless it asks for no records.
+const TIME_BETWEEN_PLAIN_LEASES: Duration = Duration::from_millis(100);
+/// Another agent that shares the lease renews it well within this.
+const LONGEST_TICK: Duration = Duration::from_secs(1);
 
 pub struct AppRing {
     file: RingFile,
     trampolines: TrampolineTable,
+    chains: ChainCopies,
     /// None while another agent reads the lanes.
     lease: Option<Control>,
     /// While the lease asks for records.
     lanes: Option<Lanes>,
     timed: Option<Timed>,
     last_try: Instant,
+    /// The heartbeat as this agent has left it, and when it last found it changed by another.
+    beat: u64,
+    last_shared: Option<Instant>,
     losses_before: RingLosses,
 }
 
@@ -39,47 +49,73 @@ impl AppRing {
         let trampolines = trampolines(file.ring())?;
         let mut attached = Self {
             losses_before: losses(file.ring()),
-            timed: mode.has_waits().then(|| Timed::new(pid, file.ring())),
+            timed: mode.has_waits().then(|| Timed::new(pid, &file)),
+            chains: file.chains(),
             file,
             trampolines,
             lease: None,
             lanes: None,
             last_try: Instant::now(),
+            beat: 0,
+            last_shared: None,
         };
-        if !attached.try_lease() && mode.has_waits() {
+        if !attached.try_lease() && attached.records() != Keywords::NONE {
+            let missing = if mode.has_waits() {
+                "waits are"
+            } else {
+                "callers may be"
+            };
             console::warn(format_args!(
-                "another awaitscope reads the ring of process {pid}, and until that ends its tasks' waits are missing; stop the other"
+                "another awaitscope reads the ring of process {pid}, and until that ends its tasks' {missing} missing; stop the other"
             ));
         }
         Ok(attached)
     }
 
+    /// Those that it has to ask for.
+    fn records(&self) -> Keywords {
+        let promises = self.file.ring().header().promises.load(Relaxed);
+        match self.timed {
+            Some(_) => Keywords::WAITS,
+            None if promises & Header::NEEDS_NO_RECORDS != 0 => Keywords::NONE,
+            None => Keywords::DISPATCH,
+        }
+    }
+
     fn try_lease(&mut self) -> bool {
         self.last_try = Instant::now();
-        let ring = self.file.ring();
-        self.lanes = None;
-        self.lease = self.file.try_lock().then(|| {
-            let promises = ring.header().promises.load(Relaxed);
-            let records = match &mut self.timed {
-                Some(timed) => {
-                    timed.begin_lease(ring);
-                    Keywords::WAITS
-                }
-                None if promises & Header::NEEDS_NO_RECORDS != 0 => Keywords::NONE,
-                None => Keywords::DISPATCH,
-            };
-            self.lanes = (records != Keywords::NONE).then(|| Lanes::at_heads(ring));
-            let present = Control(ring.header().control.load(Relaxed));
-            match records | Keywords::SPAWN_STACKS {
-                wanted if self.lanes.is_none() && present.keywords() == wanted => present,
-                wanted => ring.lease(wanted),
+        let (ring, records) = (self.file.ring(), self.records());
+        let wanted = records | Keywords::SPAWN_STACKS;
+        let has_lock = self.file.try_lock();
+        let present = Control(ring.header().control.load(Relaxed));
+        (self.lanes, self.last_shared) = (None, None);
+        self.lease = match records {
+            Keywords::NONE if present.keywords() == wanted => {
+                self.last_shared = Some(self.last_try);
+                Some(present)
             }
-        });
+            Keywords::NONE if has_lock => Some(ring.lease(wanted)),
+            // The agent that has the lock may be stopped.
+            Keywords::NONE => ring.lease_if_free(wanted),
+            _ => has_lock.then(|| {
+                self.timed.iter_mut().for_each(|it| it.begin_lease(ring));
+                self.lanes = Some(Lanes::at_heads(ring));
+                ring.lease(wanted)
+            }),
+        };
         if self.lanes.is_none() {
             // A daemon must not keep a recording that needs the lanes from them.
             self.file.unlock();
         }
+        self.beat = ring.header().heartbeat.load(Relaxed);
         self.lease.is_some()
+    }
+
+    fn note_sharing(&mut self) {
+        let beat = self.file.ring().header().heartbeat.load(Relaxed);
+        if std::mem::replace(&mut self.beat, beat) != beat {
+            self.last_shared = Some(Instant::now());
+        }
     }
 
     pub fn has_records(&self) -> bool {
@@ -104,52 +140,71 @@ impl AppRing {
         }
     }
 
-    /// Call before the sampler is drained.
-    pub fn before_samples(&mut self) {
+    /// Call before the sampler is drained. The process has so many `rings`.
+    pub fn before_samples(&mut self, allowance: &mut Allowance, rings: usize) {
+        let Some(lanes) = self.lanes.as_mut().filter(|_| allowance.may_work()) else {
+            return;
+        };
         if let Some(timed) = &mut self.timed {
-            timed.tick(self.file.ring());
+            timed.rings = rings;
+            timed.tick(lanes.is_behind());
+            allowance.spend(timed.waits.take_work());
         }
-        if let Some(lanes) = &mut self.lanes {
-            lanes.note_heads(self.file.ring());
-        }
+        lanes.note_heads(self.file.ring(), allowance);
     }
 
     /// Makes room in the lanes. Returns the largest share of one that was full.
-    pub fn after_samples(&mut self) -> f64 {
+    pub fn after_samples(&mut self, allowance: &mut Allowance) -> f64 {
         let (lanes, waits) = (self.lanes.as_mut(), waits_of(&mut self.timed));
-        lanes.map_or(0.0, |lanes| lanes.catch_up(self.file.ring(), waits))
+        lanes.map_or(0.0, |lanes| lanes.catch_up(&self.file, waits, allowance))
     }
 
     /// While its waits are timed. `last` ends that, and has the process if that may be read.
-    pub fn timed(&mut self, last: Option<Option<Pid>>) -> Option<(&mut Timed, Ring<'_>)> {
-        let (timed, ring) = (
-            self.timed.as_mut().filter(|it| !it.is_over)?,
-            self.file.ring(),
-        );
-        if let (Some(process), Some(lanes)) = (last, &mut self.lanes) {
+    pub fn timed(
+        &mut self,
+        last: Option<Option<Pid>>,
+        allowance: &mut Allowance,
+    ) -> Option<(&mut Timed, &RingFile)> {
+        let (timed, file) = (self.timed.as_mut().filter(|it| !it.is_over)?, &self.file);
+        if let Some(process) = last {
+            let control = Control(file.ring().header().control.load(Relaxed));
             // The table first: a task that ends in between is then in both, and not in neither.
-            let (time, open) = timed.look(ring, process);
-            lanes.note_heads(ring);
-            lanes.catch_up(ring, Some(&mut timed.waits));
-            timed.finish(ring, time, open);
+            let (time, open) = timed.look(file, process, self.lease == Some(control));
+            if let Some(lanes) = &mut self.lanes {
+                lanes.note_heads(file.ring(), allowance);
+                lanes.catch_up(file, Some(&mut timed.waits), allowance);
+                timed.waits.overflowed += u64::from(lanes.is_behind());
+            }
+            timed.finish(time, open);
         }
-        Some((timed, ring))
+        Some((timed, file))
     }
 
     /// Keeps the lease alive, or gets a new one. Returns whether the location has changed.
     pub fn renew(&mut self) -> bool {
+        self.note_sharing();
         let is_confused = self.lanes.as_ref().is_some_and(|lanes| lanes.confused);
         let holds = self.lease.is_some_and(|it| self.file.ring().renew(it)) && !is_confused;
-        !holds && self.last_try.elapsed() > TIME_BETWEEN_LEASES && self.try_lease()
+        self.beat = self.beat.wrapping_add(self.lease.is_some().into());
+        let pause = || match self.records() {
+            Keywords::NONE => TIME_BETWEEN_PLAIN_LEASES,
+            _ => TIME_BETWEEN_LEASES,
+        };
+        !holds && self.last_try.elapsed() > pause() && self.try_lease()
     }
 
-    pub fn join(&mut self, sample: Physical<'_>, seen: &Seen) -> LogicalStack {
-        let ring = self.file.ring();
+    pub fn join(
+        &mut self,
+        sample: Physical<'_>,
+        seen: &Seen,
+        allowance: &mut Allowance,
+    ) -> LogicalStack {
+        let (file, waits) = (&self.file, waits_of(&mut self.timed));
         let evidence = match *seen {
             Seen::None | Seen::Heap(_) => Evidence::Missing(Loss::NoLane),
             Seen::Idle => Evidence::Missing(Loss::DepthMismatch),
-            Seen::Lane { index, head } => (self.lanes.as_mut().zip(ring.lane(index)))
-                .and_then(|(lanes, lane)| lanes.thread_at(lane, head, waits_of(&mut self.timed)))
+            Seen::Lane { index, head } => (self.lanes.as_mut().zip(file.ring().lane(index)))
+                .and_then(|(lanes, lane)| lanes.thread_at(file, lane, head, waits, allowance))
                 .map_or(Evidence::Missing(Loss::NoRecords), Evidence::Records),
             Seen::Dispatcher {
                 origin,
@@ -163,7 +218,7 @@ impl AppRing {
                 cut,
             }),
         };
-        join(sample, &self.trampolines, evidence, ring.chains())
+        join(sample, &self.trampolines, evidence, &mut self.chains)
     }
 
     /// Adds what the app has lost since the attach.
@@ -182,7 +237,11 @@ impl AppRing {
 
 impl Drop for AppRing {
     fn drop(&mut self) {
-        if let Some(control) = self.lease {
+        self.note_sharing();
+        // The last of the agents that share a lease ends it, or else the app does.
+        let is_shared = self.lanes.is_none()
+            && (self.last_shared).is_some_and(|it| it.elapsed() < LONGEST_TICK);
+        if let Some(control) = self.lease.filter(|_| !is_shared) {
             self.file.ring().end_lease(control);
         }
         if self.lanes.is_some() {

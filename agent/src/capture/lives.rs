@@ -49,7 +49,7 @@ impl Capture {
 
     /// `time` is 0 if it is not known.
     fn execute(&mut self, pid: Pid, name: &str, time: u64) {
-        self.take_waits(pid, true);
+        self.take_last_waits(pid, false);
         let Some(process) = self.processes.get_mut(&pid) else {
             return;
         };
@@ -113,7 +113,7 @@ impl Capture {
     }
 
     pub(super) fn remove(&mut self, pid: Pid) {
-        self.take_waits(pid, true);
+        self.take_last_waits(pid, true);
         self.dotnet.remove(pid);
         if let Some(mut process) = self.processes.remove(&pid) {
             process.ring.detach(&mut self.rings);

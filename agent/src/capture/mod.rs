@@ -3,8 +3,10 @@
 
 mod absences;
 mod address_space;
+mod allowance;
 mod app_ring;
 mod blocked;
+mod callers;
 mod everyone;
 mod lanes;
 mod lists;
@@ -13,6 +15,7 @@ mod modules;
 mod opening;
 mod precompiled;
 mod process;
+mod ring_copies;
 mod ring_file;
 mod ring_search;
 mod ring_set;
@@ -36,17 +39,20 @@ use awaitscope_symbolizer::resident;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::absences::Absences;
+pub use self::allowance::Allowance;
 use self::app_ring::AppRing;
 pub use self::app_ring::{losses, trampolines};
 use self::blocked::Lookout;
 pub use self::everyone::{AsyncCode, Refusal};
+pub use self::lanes::{WORK_PER_BYTE, WORK_PER_LANE, WORK_PER_READ};
 use self::modules::Modules;
 pub use self::modules::{VDSO, own_vdso};
 pub use self::precompiled::Precompiled;
 use self::process::Process;
+pub use self::ring_copies::ChainCopies;
 pub use self::ring_file::{RingFile, mapped_rings};
 use self::ring_search::Rings;
-pub use self::ring_search::{MAX_RINGS, open_own};
+pub use self::ring_search::{MAX_RINGS, open_own, too_many_rings};
 pub use self::ring_state::{Lease, RingState};
 use self::thread_names::ThreadNames;
 use crate::cli::{Mode, Stacks};
@@ -151,6 +157,13 @@ impl Capture {
     pub fn rest_between_samples(&mut self, period: Duration) {
         if !self.rings.mode.has_waits() {
             self.rest = (period * PERIODS_IN_A_REST).clamp(LONGEST_PAUSE, LONGEST_REST);
+        }
+    }
+
+    /// The samples from now on go into a new profile.
+    pub fn renew_profile(&mut self) {
+        for process in self.processes.values_mut() {
+            process.ring.forget_callers();
         }
     }
 

@@ -1,30 +1,50 @@
-//! Finds an app's ring through `/proc`, checks it and maps it.
+//! Finds an app's ring through `/proc`, checks it, and maps its header and the state of its lanes.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use awaitscope_dotnet::async_profiler::bridge;
 use awaitscope_ebpf::{MappedFile, Pid};
 use awaitscope_proc::Proc;
-use awaitscope_protocol::layout::{HEADER_BYTES, MAGIC};
-use awaitscope_protocol::{Geometry, MEMFD_PREFIX, Ring};
+use awaitscope_proc::files::Found;
+use awaitscope_protocol::layout::{HEADER_BYTES, MAGIC, SLOT_BYTES};
+use awaitscope_protocol::{Geometry, Lane, LaneCorrupt, LaneReader, MEMFD_PREFIX, Ring};
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, FlockOperation, SealFlags, fallocate, fcntl_get_seals, flock};
+use rustix::fs::{
+    AtFlags, FallocateFlags, FlockOperation, MemfdFlags, SealFlags, StatxFlags, fallocate,
+    fcntl_get_seals, flock, memfd_create, statx,
+};
 
+use super::ring_copies::ChainCopies;
 use crate::target;
 
 pub struct RingFile {
     /// Where the app has it.
     pub address: u64,
     pub inode: u64,
-    file: File,
+    file: Arc<File>,
     memory: MmapRaw,
     geometry: Geometry,
+}
+
+/// All memfds of ordinary pages lie on one device.
+static MEMFD_DEVICE: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
+    let own = memfd_create("device", MemfdFlags::CLOEXEC).ok()?;
+    identity(&own).map(|(device, _)| device)
+});
+
+/// The device and the inode. It does not ask a file's server, which may be the app.
+fn identity(file: &OwnedFd) -> Option<((u32, u32), u64)> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let at = statx(file, "", flags, StatxFlags::INO).ok()?;
+    Some(((at.stx_dev_major, at.stx_dev_minor), at.stx_ino))
 }
 
 fn is_ring(path: &Path) -> bool {
@@ -44,6 +64,11 @@ pub fn mapped_rings(pid: Pid) -> impl Iterator<Item = MappedFile> {
 impl RingFile {
     /// `None` if the app has not finished making the ring, or has ended.
     pub fn open(pid: Pid, mapped: &MappedFile) -> Result<Option<Self>> {
+        // A file can have any name. A hole in huge pages may find none, which is a deadly signal.
+        ensure!(
+            MEMFD_DEVICE.is_none_or(|device| device == mapped.file.device),
+            "its ring is not a memfd of ordinary pages; make it with the SDK"
+        );
         let Some(file) = open_for_writing(pid, mapped) else {
             ensure!(
                 !mapped_rings(pid).any(|still| still.file == mapped.file),
@@ -67,22 +92,68 @@ impl RingFile {
             .and_then(|()| file.metadata());
         let geometry = Geometry::parse(&header, size.map_or(0, |file| file.len()))?;
         let memory = MmapOptions::new()
-            .len(geometry.total_bytes())
+            .len(geometry.head().total_bytes())
             .map_raw(&file);
         Ok(Some(Self {
             address: mapped.addresses.start,
             inode: mapped.file.inode,
             memory: memory.context("its ring cannot be mapped")?,
-            file,
+            file: Arc::new(file),
             geometry,
         }))
     }
 
+    /// Its lanes and tables are empty. They are [copied](super::ring_copies).
     pub fn ring(&self) -> Ring<'_> {
         let base = NonNull::new(self.memory.as_mut_ptr()).expect("a mapping is never at 0");
-        // SAFETY: the mapping is aligned, has the geometry's size and lives as long as `self`; the
+        // SAFETY: the mapping is aligned, has the size of the head and lives as long as `self`; the
         // file is at least that long and sealed against shrinking.
-        unsafe { Ring::from_raw(base, self.geometry) }
+        unsafe { Ring::from_raw(base, self.geometry.head()) }
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    pub fn lane_bytes(&self) -> u64 {
+        self.geometry.lane_range(0).len() as u64
+    }
+
+    /// How many the task table has.
+    pub fn slots(&self) -> usize {
+        self.geometry.slots_range(u32::MAX).len() / SLOT_BYTES
+    }
+
+    /// The memory that the app has put into it. Unlike all that the ring says, this is true.
+    pub fn filled_bytes(&self) -> usize {
+        (self.file.metadata()).map_or(0, |at| at.blocks() as usize * 512)
+    }
+
+    pub fn chains(&self) -> ChainCopies {
+        ChainCopies::new(Arc::clone(&self.file), self.geometry.chains_range())
+    }
+
+    /// Replaces `copy` by the lane's bytes up to `end`, and gives their room back to the app.
+    pub fn read_lane(
+        &self,
+        lane: Lane<'_>,
+        reader: &mut LaneReader,
+        end: u64,
+        copy: &mut Vec<u8>,
+    ) -> Result<(), LaneCorrupt> {
+        let start = self.geometry.lane_range(lane.index()).start;
+        reader.copy_until(lane, self.lane_bytes(), end, copy, |part, copy| {
+            let had = copy.len();
+            copy.resize(had + part.len(), 0);
+            self.copy(start + part.start, &mut copy[had..]);
+        })
+    }
+
+    /// Zeros, if that fails, are neither a record nor a task.
+    pub(super) fn copy(&self, start: usize, bytes: &mut [u8]) {
+        if self.file.read_exact_at(bytes, start as u64).is_err() {
+            bytes.fill(0);
+        }
     }
 
     /// Only one agent may read the lanes. The lock ends with the agent, however that ends.
@@ -111,7 +182,8 @@ fn open_for_writing(pid: Pid, mapped: &MappedFile) -> Option<File> {
     std::iter::once(target::mapping_link(mapped))
         .chain(descriptors.flatten())
         .filter(|link| Proc(pid.0).link(link).is_ok_and(|path| is_ring(&path)))
-        .filter_map(|link| target::find_link(pid, &link))
-        .filter(|found| found.metadata().ino() == mapped.file.inode)
-        .find_map(|found| found.share_memory().ok())
+        .filter_map(|link| Proc(pid.0).find(&link).ok())
+        // The app can change a descriptor at any time, so only what was found counts.
+        .filter(|found| identity(found) == Some((mapped.file.device, mapped.file.inode)))
+        .find_map(|found| Found::new(found).ok()?.share_memory().ok())
 }

@@ -4,14 +4,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use awaitscope_ebpf::{MappedFile, Pid, RingLocation};
 use awaitscope_proc::Proc;
 use rustc_hash::FxHashSet;
 
 use super::app_ring::AppRing;
 use super::ring_file::{RingFile, mapped_rings};
-use super::ring_set::RingSet;
+use super::ring_set::{RingSet, Share};
 use super::waits::Labels;
 use crate::cli::Mode;
 use crate::console;
@@ -34,6 +34,8 @@ pub struct RingSearch {
     /// The inodes of the rings that were found or refused.
     known: Vec<u64>,
     found: Option<RingSet>,
+    /// What the programs before an exec have left of it.
+    share: Option<Box<Share>>,
 }
 
 impl Default for RingSearch {
@@ -44,6 +46,7 @@ impl Default for RingSearch {
             last_load: Instant::now(),
             known: Vec::new(),
             found: None,
+            share: None,
         }
     }
 }
@@ -108,19 +111,26 @@ impl RingSearch {
             return false;
         }
         let had_none = self.found.is_none();
-        for mapped in mapped_rings(pid).take(MAX_RINGS) {
+        for mapped in mapped_rings(pid).take(MAX_RINGS + 1) {
             let inode = mapped.file.inode;
             let is_new = !self.known.contains(&inode) && !rings.taken.contains(&inode);
-            if !is_new || self.known.len() == MAX_RINGS {
+            if !is_new || self.known.len() > MAX_RINGS {
                 continue;
             }
-            match attach(pid, &mapped, rings.mode) {
+            let attached = match self.known.len() {
+                MAX_RINGS => Err(too_many_rings()),
+                _ => attach(pid, &mapped, rings.mode),
+            };
+            match attached {
                 Ok(None) => continue,
                 Ok(Some(ring)) => {
                     rings.taken.insert(inode);
                     match &mut self.found {
                         Some(set) => set.add(ring),
-                        None => self.found = Some(RingSet::new(pid, ring)),
+                        None => {
+                            let share = self.share.take().unwrap_or_else(|| Share::new(pid).into());
+                            self.found = Some(RingSet::new(pid, ring, share));
+                        }
                     }
                 }
                 Err(error) => console::warn(format_args!(
@@ -146,11 +156,27 @@ impl RingSearch {
 
     /// Lets go of the rings, and starts to look for new ones.
     pub fn detach(&mut self, rings: &mut Rings) {
-        for ring in std::mem::take(self).rings() {
+        let old = std::mem::take(self);
+        for ring in old.rings() {
             rings.taken.remove(&ring.inode());
             ring.count_losses(&mut rings.losses);
         }
+        self.share = old.found.map(|set| set.share).or(old.share);
     }
+
+    /// The samples from now on go into a new profile.
+    pub fn forget_callers(&mut self) {
+        let found = self.found.as_mut().map(|set| &mut set.share);
+        if let Some(share) = found.or(self.share.as_mut()) {
+            share.callers.forget();
+        }
+    }
+}
+
+pub fn too_many_rings() -> anyhow::Error {
+    anyhow!(
+        "it has over {MAX_RINGS} rings, and the rest are not read; link all its parts with one copy of the SDK"
+    )
 }
 
 /// `None` if the ring is not ready, or is the one of the process's parent.

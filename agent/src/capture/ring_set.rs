@@ -2,9 +2,11 @@
 //! that in whose tasks most samples fall.
 
 use awaitscope_ebpf::{Evidence, Pid, RingLocation};
-use awaitscope_stitch::{Context, LogicalStack, Loss, Physical};
+use awaitscope_stitch::{Context, LogicalStack, Loss, Physical, Step};
 
+use super::allowance::Allowance;
 use super::app_ring::AppRing;
+use super::callers::Callers;
 use crate::console;
 
 /// Each change of rings costs samples, so another ring takes over only with this many times more.
@@ -17,7 +19,23 @@ struct Member {
     samples: u64,
 }
 
+/// What a process may still ask of the agent, over all its rings and all the programs that it runs.
+pub struct Share {
+    pub allowance: Allowance,
+    pub callers: Callers,
+}
+
+impl Share {
+    pub fn new(pid: Pid) -> Self {
+        Self {
+            allowance: Allowance::new(pid),
+            callers: Callers::default(),
+        }
+    }
+}
+
 pub struct RingSet {
+    pub share: Box<Share>,
     pid: Pid,
     members: Vec<Member>,
     chosen: usize,
@@ -28,8 +46,9 @@ pub struct RingSet {
 }
 
 impl RingSet {
-    pub fn new(pid: Pid, ring: AppRing) -> Self {
+    pub fn new(pid: Pid, ring: AppRing, share: Box<Share>) -> Self {
         Self {
+            share,
             pid,
             members: vec![Member { ring, samples: 0 }],
             chosen: 0,
@@ -47,8 +66,9 @@ impl RingSet {
         self.members.iter().map(|member| &member.ring)
     }
 
-    pub fn rings_mut(&mut self) -> impl Iterator<Item = &mut AppRing> {
-        self.members.iter_mut().map(|member| &mut member.ring)
+    pub fn rings_mut(&mut self) -> (impl Iterator<Item = &mut AppRing>, &mut Share) {
+        let rings = self.members.iter_mut().map(|member| &mut member.ring);
+        (rings, &mut self.share)
     }
 
     pub fn location(&self) -> RingLocation {
@@ -57,7 +77,10 @@ impl RingSet {
 
     /// Call before the sampler is drained.
     pub fn before_samples(&mut self) {
-        self.rings_mut().for_each(AppRing::before_samples);
+        let count = self.members.len();
+        let (rings, Share { allowance, .. }) = self.rings_mut();
+        allowance.refill();
+        rings.for_each(|ring| ring.before_samples(allowance, count));
         self.new_drain = true;
     }
 
@@ -68,7 +91,8 @@ impl RingSet {
 
     /// Makes room in the lanes. Returns the largest share of one that was full.
     pub fn after_samples(&mut self) -> f64 {
-        let shares = self.rings_mut().map(AppRing::after_samples);
+        let (rings, share) = self.rings_mut();
+        let shares = rings.map(|ring| ring.after_samples(&mut share.allowance));
         shares.fold(0.0, f64::max)
     }
 
@@ -76,8 +100,8 @@ impl RingSet {
     pub fn renew(&mut self) -> bool {
         let changed = self.ticks_to_settle == TICKS_OF_A_CHANGE;
         self.ticks_to_settle = self.ticks_to_settle.saturating_sub(1);
-        self.rings_mut()
-            .fold(changed, |changed, ring| ring.renew() | changed)
+        let (rings, _) = self.rings_mut();
+        rings.fold(changed, |changed, ring| ring.renew() | changed)
     }
 
     pub fn join(&mut self, sample: Physical<'_>, seen: &Evidence) -> LogicalStack {
@@ -90,7 +114,14 @@ impl RingSet {
         }
         let settled = self.ticks_to_settle == 0;
         let seen = if settled { seen } else { &Evidence::None };
-        self.members[self.chosen].ring.join(sample, seen)
+        let Share { allowance, callers } = &mut *self.share;
+        let stack = self.members[self.chosen].ring.join(sample, seen, allowance);
+        let is_told = |step: &Step<u64>| !matches!(step, Step::Call(_));
+        let told = stack.steps.iter().rposition(is_told).map_or(0, |at| at + 1);
+        match callers.admit(&stack.steps[..told], |address| address) {
+            true => stack,
+            false => sample.unjoined(Context::Lost(Loss::TooManyCallers)),
+        }
     }
 
     /// The ring whose trampoline is the nearest to the sample's leaf.

@@ -191,7 +191,11 @@ impl Pipeline {
     pub fn save(&mut self, waiting: Vec<oneshot::Sender<()>>) {
         let stats = self.tell_counts();
         self.saved = (Instant::now(), self.outlet.sent);
-        self.outlet.send(self.recorder.order(stats, waiting, false));
+        let order = self.recorder.order(stats, waiting, false);
+        if matches!(order.last(), Some(Message::Renew)) {
+            self.capture.renew_profile();
+        }
+        self.outlet.send(order);
     }
 
     pub fn is_worth_saving(&self) -> bool {

@@ -32,7 +32,7 @@ pub fn placed(
     let spent = match interval.kind {
         Kind::Waiting(cause) => Spent::Waiting(interval.nanoseconds, cause),
         Kind::Runnable => Spent::Runnable(interval.nanoseconds),
-        Kind::Poll => Spent::Poll(interval.nanoseconds),
+        Kind::Poll => Spent::Poll(awaitscope_stitch::Polls::one(interval.nanoseconds)),
     };
     (stack, spent)
 }

@@ -62,6 +62,8 @@ pub struct Collector {
     records: u64,
     saved_losses: Losses,
     pub pause: Duration,
+    /// The bytes of what it has read that are still to be written.
+    pub unwritten: usize,
 }
 
 impl Collector {
@@ -81,6 +83,7 @@ impl Collector {
             records: 0,
             saved_losses: Losses::default(),
             pause: SHORTEST_PAUSE,
+            unwritten: 0,
         }
     }
 
@@ -114,7 +117,10 @@ impl Collector {
             (self.processes).extend(family.newcomers().into_iter().map(Process::new));
             *due = began + (began.elapsed() * SHARE_OF_LISTINGS).min(Duration::from_millis(200));
         }
-        let mut reading = Reading::default();
+        let mut reading = Reading {
+            unwritten: self.unwritten,
+            ..Reading::default()
+        };
         for process in &mut self.processes {
             process.read(&mut self.shared, &mut tick, &mut reading);
         }

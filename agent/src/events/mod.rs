@@ -83,6 +83,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let precedence = Precedence::take();
     while !stop.is_due() {
         wait(collector.pause.min(stop.time_left()), &stop.handles());
+        collector.unwritten = sink.unwritten();
         sink.push(&collector.tick());
         let (seconds, counts) = (began.elapsed().as_secs(), collector.counts());
         console::show_progress(format!("{seconds} s: {}", counts.summary()));
@@ -91,6 +92,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let seconds = began.elapsed().as_secs_f64();
     collector.stop();
     while !collector.is_done() {
+        collector.unwritten = sink.unwritten();
         sink.push(&collector.tick());
         std::thread::sleep(POLL);
     }

@@ -7,9 +7,9 @@ use awaitscope_proc::{ClockOffset, Proc, Status};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::format::{Program, ThreadIds, Tick};
-use super::ring::{Reading, SavedRing};
+use super::ring::{Reading, SavedRing, Share};
 use super::runtime::SavedRuntime;
-use crate::capture::{MAX_RINGS, mapped_rings, open_own};
+use crate::capture::{MAX_RINGS, mapped_rings, open_own, too_many_rings};
 use crate::dotnet::Recognition;
 use crate::dotnet::session::Sessions;
 use crate::stats::{DotnetCounts, RingLosses};
@@ -18,6 +18,8 @@ use crate::{console, target};
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// Nothing tells of an exec or of a library that is loaded, so the search never ends.
 const LAST_PAUSE: Duration = Duration::from_millis(250);
+/// To read one's ids, in the unit of an allowance.
+const WORK_PER_THREAD: usize = 20_000;
 
 /// What all processes work with.
 pub struct Shared {
@@ -42,6 +44,7 @@ pub struct Process {
     /// The inodes of the rings that cannot be used.
     refused: Vec<u64>,
     rings: Vec<SavedRing>,
+    share: Share,
     runtime: Option<SavedRuntime>,
     /// What it ran when it was last searched for a runtime.
     executable: Option<std::path::PathBuf>,
@@ -61,6 +64,7 @@ impl Process {
             pause: FIRST_PAUSE,
             refused: Vec::new(),
             rings: Vec::new(),
+            share: Share::new(pid),
             runtime: None,
             executable: None,
             recognition: Recognition::default(),
@@ -82,6 +86,8 @@ impl Process {
     /// Saves what is new in `tick`.
     pub fn read(&mut self, shared: &mut Shared, tick: &mut Tick, reading: &mut Reading) {
         let has_ended = self.has_ended;
+        self.share.allowance.refill();
+        self.share.allowance.is_last = has_ended;
         if has_ended {
             // A tick after their last records, which hold until that one's time.
             self.close_rings(|_| true, shared, tick);
@@ -89,7 +95,7 @@ impl Process {
             self.look(shared, tick);
         }
         for ring in &mut self.rings {
-            ring.read(tick, reading);
+            ring.read(tick, reading, &mut self.share);
             ring.renew(tick);
         }
         let is_new = |own: u32| !self.threads.values().any(|&known| known == own);
@@ -97,6 +103,7 @@ impl Process {
             // It may have the id of one that has ended.
             self.threads.clear();
             self.save_threads(tick);
+            (self.share.allowance).spend(self.threads.len() * WORK_PER_THREAD);
         }
         if let (Some(runtime), Some(program)) = (&mut self.runtime, &self.program) {
             let now = ClockOffset(program.clock_offset).to_process(tick.time);
@@ -146,7 +153,7 @@ impl Process {
 
     fn look_for_rings(&mut self, shared: &mut Shared, tick: &mut Tick) {
         let pid = self.pid;
-        let mapped = Vec::from_iter(mapped_rings(pid).take(MAX_RINGS));
+        let mapped = Vec::from_iter(mapped_rings(pid).take(MAX_RINGS + 1));
         // An exec has taken these. Those of a process that has just ended are still to be read.
         if !target::has_ended(pid) {
             let is_gone = |inode| mapped.iter().all(|it| it.file.inode != inode);
@@ -157,7 +164,12 @@ impl Process {
             if shared.taken.contains(&inode) || self.refused.contains(&inode) {
                 continue;
             }
-            let ring = open_own(pid, &mapped).transpose().map(|file| {
+            let file = match self.rings.len() + self.refused.len() {
+                ..MAX_RINGS => open_own(pid, &mapped),
+                MAX_RINGS => Err(too_many_rings()),
+                _ => break,
+            };
+            let ring = file.transpose().map(|file| {
                 let program = self.describe(shared, tick);
                 SavedRing::new(shared.rings, program, file?, tick)
             });
@@ -185,7 +197,7 @@ impl Process {
 
     fn close_rings(&mut self, is_gone: impl Fn(u64) -> bool, shared: &mut Shared, tick: &mut Tick) {
         for mut ring in self.rings.extract_if(.., |ring| is_gone(ring.inode())) {
-            ring.read(tick, &mut Reading::default());
+            ring.read(tick, &mut Reading::default(), &mut self.share);
             ring.give_up(tick);
             ring.count_losses(&mut shared.losses);
             shared.taken.remove(&ring.inode());

@@ -4,17 +4,42 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use awaitscope_protocol::{
-    ChainId, ChainTable, Control, Keywords, LaneReader, Record, Records, Ring,
-};
-use rustc_hash::FxHashSet;
+use awaitscope_ebpf::Pid;
+use awaitscope_protocol::layout::MAX_LANES;
+use awaitscope_protocol::{ChainId, Chains, Control, Keywords, LaneReader, Record, Records, Ring};
+use awaitscope_stitch::SeededSet;
 
 use super::format::{Chain, LaneNews, RingStart, Tick};
-use crate::capture::{RingFile, losses, trampolines};
+use crate::capture::{
+    Allowance, ChainCopies, RingFile, WORK_PER_BYTE, WORK_PER_LANE, WORK_PER_READ, losses,
+    trampolines,
+};
 use crate::stats::RingLosses;
 
 /// Each lease makes every thread of the app write a sync point.
 const TIME_BETWEEN_LEASES: Duration = Duration::from_secs(1);
+/// While this much waits for the disk, the processes that write most give way.
+const LATE_BYTES: usize = 8 << 20;
+const WORK_PER_LATE_BYTE: usize = 100;
+/// The spawners that are saved of one process: twice the SDK's table.
+const MOST_CHAIN_WORDS: usize = 1 << 22;
+const WORDS_PER_CHAIN: usize = 8;
+const MOST_SYNCED: usize = MAX_LANES as usize;
+
+/// What a process may still ask, over all its rings.
+pub struct Share {
+    pub allowance: Allowance,
+    chain_words: usize,
+}
+
+impl Share {
+    pub fn new(pid: Pid) -> Self {
+        Self {
+            allowance: Allowance::new(pid),
+            chain_words: MOST_CHAIN_WORDS,
+        }
+    }
+}
 
 #[derive(Default)]
 struct Follower {
@@ -26,6 +51,8 @@ struct Follower {
 /// What one reading of a ring has found.
 #[derive(Default)]
 pub struct Reading {
+    /// The bytes that wait for the disk, with those of this reading.
+    pub unwritten: usize,
     pub records: u64,
     /// The largest share of a lane that was full.
     pub fullest: f64,
@@ -39,7 +66,10 @@ pub struct SavedRing {
     lease: Option<Control>,
     last_try: Option<Instant>,
     followers: Vec<Follower>,
-    saved_chains: FxHashSet<ChainId>,
+    /// The lane at which the allowance has last run out.
+    first_lane: usize,
+    chains: ChainCopies,
+    saved_chains: SeededSet<ChainId>,
     losses_before: RingLosses,
 }
 
@@ -55,11 +85,13 @@ impl SavedRing {
         let mut ring = Self {
             number,
             losses_before: losses(file.ring()),
+            chains: file.chains(),
             file,
             lease: None,
             last_try: None,
             followers: Vec::new(),
-            saved_chains: FxHashSet::default(),
+            first_lane: 0,
+            saved_chains: SeededSet::default(),
         };
         ring.renew(tick);
         Ok(ring)
@@ -114,31 +146,58 @@ impl SavedRing {
     }
 
     /// Empties the lanes into `tick`, whose time has been read before.
-    pub fn read(&mut self, tick: &mut Tick, reading: &mut Reading) {
+    pub fn read(&mut self, tick: &mut Tick, reading: &mut Reading, share: &mut Share) {
         let Some(control) = self.lease else {
             return;
         };
         let ring = self.file.ring();
         let mut is_sound = true;
-        for lane in ring.used_lanes() {
+        let first = std::mem::take(&mut self.first_lane);
+        let mut has_stopped = false;
+        for lane in (ring.used_lanes().skip(first)).chain(ring.used_lanes().take(first)) {
             let index = lane.index() as usize;
             if self.followers.len() <= index {
                 self.followers.resize_with(index + 1, Follower::default);
             }
             let follower = &mut self.followers[index];
+            if !share.allowance.may_work() {
+                if !std::mem::replace(&mut has_stopped, true) {
+                    self.first_lane = index;
+                }
+                // The file must not say that the thread is still where its last record has left it.
+                if std::mem::take(&mut follower.is_synced) {
+                    tick.lanes.push(LaneNews {
+                        ring: self.number,
+                        lane: lane.index(),
+                        records: Vec::new(),
+                        is_synced: false,
+                    });
+                }
+                continue;
+            }
             // Before the head: a drop that has been mended by now then shows as a reset.
             let is_synced =
                 lane.control().synced.load(Acquire) == control.0 && holds(ring, control);
             let mut records = Vec::new();
-            let read = follower.reader.read_until(lane, lane.head(), &mut records);
-            reading.fullest = (reading.fullest).max(records.len() as f64 / lane.capacity() as f64);
+            let read = (self.file).read_lane(lane, &mut follower.reader, lane.head(), &mut records);
+            reading.unwritten += records.len();
+            share.allowance.spend(match records.len() {
+                0 => WORK_PER_LANE,
+                bytes if reading.unwritten > LATE_BYTES => bytes * WORK_PER_LATE_BYTE,
+                bytes => WORK_PER_READ + bytes * WORK_PER_BYTE,
+            });
+            reading.fullest =
+                (reading.fullest).max(records.len() as f64 / self.file.lane_bytes() as f64);
             is_sound &= read.is_ok();
             for record in Records::new(&records) {
                 reading.records += 1;
                 match record {
-                    Ok(Record::Metadata { thread, .. }) => reading.synced.push(thread),
+                    Ok(Record::Metadata { thread, .. }) if reading.synced.len() < MOST_SYNCED => {
+                        reading.synced.push(thread)
+                    }
                     Ok(Record::ResumeCallstack(resume)) => {
-                        let unsaved = unsaved(ring.chains(), resume.origin, &mut self.saved_chains);
+                        let (saved, room) = (&mut self.saved_chains, &mut share.chain_words);
+                        let unsaved = unsaved(&mut self.chains, resume.origin, saved, room);
                         (tick.chains).extend(unsaved.map(|it| Chain {
                             ring: self.number,
                             ..it
@@ -187,14 +246,23 @@ fn holds(ring: Ring<'_>, control: Control) -> bool {
     ring.header().control.load(Relaxed) == control.0
 }
 
-/// The entry `origin` and its ancestors, the oldest first, as far as they are new to `saved`.
+/// The entry `origin` and its ancestors, the oldest first, as far as they are new to `saved` and
+/// there is `room`. A report counts the samples under any other.
 fn unsaved(
-    table: ChainTable<'_>,
+    table: &mut ChainCopies,
     origin: ChainId,
-    saved: &mut FxHashSet<ChainId>,
+    saved: &mut SeededSet<ChainId>,
+    room: &mut usize,
 ) -> impl Iterator<Item = Chain> + use<> {
     let (mut chains, mut id) = (Vec::new(), origin);
-    while let Some(entry) = table.get(id).filter(|_| saved.insert(id)) {
+    while id.0 >= ChainId::FIRST.0 && *room > 0 && !saved.contains(&id) {
+        // An id without an entry costs a look too.
+        *room = room.saturating_sub(WORDS_PER_CHAIN);
+        let Some(entry) = table.entry(id) else {
+            break;
+        };
+        *room = room.saturating_sub(entry.addresses().len());
+        saved.insert(id);
         chains.push(Chain {
             ring: 0,
             id: id.0,

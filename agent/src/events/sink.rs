@@ -1,6 +1,9 @@
 //! Compresses and writes ticks on a thread of its own, so that a slow disk fills no lane.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -22,16 +25,20 @@ pub struct Sink {
     block: Vec<u8>,
     last_block: Instant,
     blocks: SyncSender<Vec<u8>>,
+    unwritten: Arc<AtomicUsize>,
     thread: JoinHandle<Result<PathBuf>>,
 }
 
 impl Sink {
     pub fn start(file: OutputFile) -> Result<Self> {
         let (blocks, received) = sync_channel::<Vec<u8>>(MOST_UNWRITTEN_BLOCKS);
+        let unwritten = Arc::new(AtomicUsize::new(0));
+        let left = Arc::clone(&unwritten);
         let write = move || {
             let mut writer = Writer::new(file);
             for block in received {
                 writer.append(Kind::Events, &block);
+                left.fetch_sub(block.len(), Relaxed);
             }
             writer.finish()
         };
@@ -41,6 +48,7 @@ impl Sink {
             block: Vec::new(),
             last_block: Instant::now(),
             blocks,
+            unwritten,
             thread: thread.spawn(write).context(remedy)?,
         })
     }
@@ -50,6 +58,11 @@ impl Sink {
         if self.block.len() >= BLOCK_BYTES || self.last_block.elapsed() >= TIME_BETWEEN_BLOCKS {
             self.flush();
         }
+    }
+
+    /// The bytes that wait for the disk.
+    pub fn unwritten(&self) -> usize {
+        self.unwritten.load(Relaxed)
     }
 
     pub fn finish(mut self) -> Result<PathBuf> {
@@ -62,6 +75,7 @@ impl Sink {
 
     fn flush(&mut self) {
         self.last_block = Instant::now();
+        self.unwritten.fetch_add(self.block.len(), Relaxed);
         // If the thread has died, `finish` says so.
         let _ = self.blocks.send(std::mem::take(&mut self.block));
     }

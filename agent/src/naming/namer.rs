@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awaitscope_proc::memory;
-use awaitscope_stitch::{Cause, Context, LogicalStack, Names, Role, Shown, Step};
+use awaitscope_stitch::{Cause, Context, LogicalStack, Names, Polls, Role, Shown, Step};
 use awaitscope_symbolizer::DebugSearch;
 use rustc_hash::FxHashMap;
 
@@ -206,7 +206,8 @@ impl Namer {
         }
         let scale = self.profile.scale;
         let measure = (sample.spent.measure()).filter(|it| scale.weight(it.0, it.1) > 0);
-        if measure.is_none() && !matches!(sample.spent, Spent::Poll(LONG_POLL..)) {
+        if measure.is_none() && !matches!(sample.spent, Spent::Poll(it) if it.longest >= LONG_POLL)
+        {
             return;
         }
         let (listed, wanted) = (self.for_worst(&sample), Wanted::by(&self.profile));
@@ -295,14 +296,14 @@ impl Namer {
     }
 
     fn note_interval<F: Pending>(&mut self, spent: Option<Spent>, shown: &[Shown<(F, Role)>]) {
-        let (intervals, nanoseconds) = match spent {
-            Some(Spent::Blocked(time)) => (&mut self.profile.blocks, time),
-            Some(Spent::Poll(time)) => (&mut self.profile.polls, time),
+        let (intervals, times) = match spent {
+            Some(Spent::Blocked(time)) => (&mut self.profile.blocks, Polls::one(time)),
+            Some(Spent::Poll(polls)) => (&mut self.profile.polls, polls),
             _ => return,
         };
         let frames = shown.iter().filter_map(|shown| shown.frame());
         let frames = frames.filter_map(|(frame, role)| Some((frame.named()?, role)));
-        intervals.add(&Vec::from_iter(frames), nanoseconds);
+        intervals.add(&Vec::from_iter(frames), times);
     }
 
     pub(super) fn marker(&mut self, name: &str) -> FrameId {

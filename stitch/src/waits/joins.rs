@@ -7,10 +7,9 @@
 use std::ops::{Range, RangeInclusive};
 
 use awaitscope_protocol::TaskId;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::share::{Division, Piece};
-use crate::Cause;
+use crate::{Cause, SeededMap, SeededSet};
 
 /// The stack of a wait that is known only as one for children.
 pub const NO_STACK: u32 = u32::MAX;
@@ -75,7 +74,7 @@ impl Wait {
 pub fn has_given_up(waits: &[Wait], children: &[Child]) -> bool {
     let for_tasks =
         (waits.iter()).filter(|it| it.cause == Cause::Task && it.piece.time.waiting > 0);
-    let last = FxHashMap::from_iter(for_tasks.map(|wait| (wait.branch, wait.wake())));
+    let last = SeededMap::from_iter(for_tasks.map(|wait| (wait.branch, wait.wake())));
     let mut ends = Vec::from_iter(children.iter().map(|it| (it.branch.0, it.life.end)));
     ends.sort_unstable();
     last.iter().any(|(branch, wake)| {
@@ -115,14 +114,14 @@ pub fn resolve(
 }
 
 fn purposes(waits: &[Wait], children: &[Child]) -> Vec<Purpose> {
-    let spawners = FxHashSet::from_iter(children.iter().map(|child| child.branch));
+    let spawners = SeededSet::from_iter(children.iter().map(|child| child.branch));
     let is_certain = |wait: &Wait| match wait.cause {
         Cause::Task => true,
         Cause::Unknown => wait.by_child && spawners.contains(&wait.branch),
         _ => false,
     };
     let certain = waits.iter().filter(|wait| is_certain(wait));
-    let explained = FxHashSet::from_iter(certain.map(|wait| wait.suspended));
+    let explained = SeededSet::from_iter(certain.map(|wait| wait.suspended));
     let mut purposes = Vec::from_iter(waits.iter().map(|wait| match wait.cause {
         _ if is_certain(wait) => Purpose::Children,
         _ if !wait.by_child || explained.contains(&wait.suspended) => Purpose::Other,

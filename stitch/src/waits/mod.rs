@@ -19,12 +19,17 @@ use awaitscope_protocol::{OffTime, Record, Stretch, Taker, TaskId};
 use rustc_hash::FxHashMap;
 
 use self::joins::{Child, NO_STACK, Wait, has_given_up};
-pub use self::open::{Leaf, OpenTask, open_tasks};
+pub use self::open::{Leaf, OpenTask, Slots, open_tasks};
 use self::share::{Piece, compact, scaled};
 pub use self::stack::WaitStack;
-use crate::Cause;
+use crate::{Cause, SeededMap};
 
 const MOST_STACKS: usize = 1 << 17;
+/// The frames of all those.
+const MOST_SPOTS: usize = 1 << 20;
+/// Records between two advances, and those whose time has not come at one.
+const MOST_EVENTS: usize = 1 << 19;
+const MOST_HELD_BACK: usize = 1 << 17;
 /// Past this many tasks, or children and waits of one, what is held is settled as it stands.
 const MOST_TASKS: usize = 1 << 20;
 const MOST_HELD: usize = 16_384;
@@ -33,6 +38,18 @@ const EVENTS_PER_SWEEP: usize = 1 << 17;
 const FEW: usize = 32;
 /// A task that ends with more pieces than this hands on only a sum for each stack.
 const MOST_PIECES: usize = 256;
+/// So does each child once its spawner holds half of this many, and with all, that settles them.
+const MOST_CHILD_PIECES: usize = 1 << 19;
+/// Each generation scales the pieces of all later ones again. Events earn the credit for that, and
+/// without credit a task hands on no more pieces than an event earns.
+const PIECES_PER_EVENT: usize = 16;
+const MOST_CREDIT: isize = 1 << 22;
+/// See [`Waits::most_bytes`].
+const USUAL_BYTES: usize = 128 << 20;
+/// In nanoseconds, roughly.
+const WORK_TO_SORT: usize = 5;
+const WORK_TO_FOLLOW: usize = 40;
+const WORK_PER_PIECE: usize = 10;
 
 /// Times by the number of their stack.
 type Ledger = FxHashMap<u32, OffTime>;
@@ -46,8 +63,39 @@ struct Task {
     /// The last suspension that a branch has told of, the resume after it, and the resume before.
     suspended: u64,
     resumed: [u64; 2],
+    child_pieces: usize,
     has_seen_sweep: bool,
-    has_kept_child: bool,
+    /// It, or a child of it, is among those that are kept.
+    must_stay: bool,
+}
+
+/// The long polls under one stack, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Polls {
+    /// How many.
+    pub count: u64,
+    /// Their sum.
+    pub total: u64,
+    /// The longest of them.
+    pub longest: u64,
+}
+
+impl Polls {
+    /// A single one.
+    pub fn one(nanoseconds: u64) -> Self {
+        Self {
+            count: 1,
+            total: nanoseconds,
+            longest: nanoseconds,
+        }
+    }
+
+    /// Adds `more`.
+    pub fn add(&mut self, more: Self) {
+        self.count = self.count.saturating_add(more.count);
+        self.total = self.total.saturating_add(more.total);
+        self.longest = self.longest.max(more.longest);
+    }
 }
 
 struct Ending {
@@ -74,8 +122,9 @@ enum Event {
 pub struct Waits {
     /// The start of the recording.
     began: u64,
-    numbers: FxHashMap<WaitStack, u32>,
+    numbers: SeededMap<WaitStack, u32>,
     stacks: Vec<WaitStack>,
+    spots: usize,
     /// Saves an allocation for each record.
     last_stack: WaitStack,
     /// Of each stack, up to the last advance.
@@ -83,11 +132,21 @@ pub struct Waits {
     events_since_sweep: usize,
     /// From several lanes, so not in order.
     events: Vec<(u64, TaskId, Event)>,
-    tasks: FxHashMap<TaskId, Task>,
+    tasks: SeededMap<TaskId, Task>,
     /// Tasks that have ended before some that they or their children waited for.
     kept: Vec<Ending>,
     settled: Ledger,
-    polls: Vec<(u32, u64)>,
+    polls: FxHashMap<u32, Polls>,
+    /// The stacks with which the next takings of waits and of polls start.
+    turns: [u32; 2],
+    credit: isize,
+    work: usize,
+    /// Its limits on memory are halved this many times.
+    halvings: u32,
+    /// A sweep that finds more held than this settles all as it stands.
+    pub most_bytes: usize,
+    /// Waits that came faster than they were followed.
+    pub overflowed: u64,
     /// Waits whose stacks found no room.
     pub refused: u64,
 }
@@ -97,7 +156,19 @@ impl Waits {
     pub fn new(began: u64) -> Self {
         Self {
             began,
+            credit: MOST_CREDIT,
+            most_bytes: USUAL_BYTES,
             ..Self::default()
+        }
+    }
+
+    /// Divides its limits on memory by about `times`.
+    pub fn short_of_memory(self, times: usize) -> Self {
+        let halvings = times.max(1).ilog2();
+        Self {
+            halvings,
+            most_bytes: self.most_bytes >> halvings,
+            ..self
         }
     }
 
@@ -108,11 +179,12 @@ impl Waits {
             Record::Waited(ref stretch, time) => self.add(stretch, time, None),
             Record::Shared(ref stretch, time, taker) => self.add(stretch, time, Some(taker)),
             Record::Polled(ref stretch, time) => {
-                let stack = self.number_of(stretch);
-                self.polls.extend(stack.map(|stack| (stack, time)));
+                if let Some(stack) = self.number_of(stretch) {
+                    self.polls.entry(stack).or_default().add(Polls::one(time));
+                }
             }
             Record::AwaitedChild { task, from, to } => {
-                self.events.push((to, task, Event::AwaitedChild { from }));
+                self.push((to, task, Event::AwaitedChild { from }));
             }
             Record::Ended {
                 task,
@@ -121,7 +193,7 @@ impl Waits {
                 from,
                 to,
             } => {
-                self.events.push((
+                self.push((
                     to,
                     task,
                     Event::Ended {
@@ -137,8 +209,22 @@ impl Waits {
 
     fn add(&mut self, stretch: &Stretch<'_>, time: OffTime, taker: Option<Taker>) {
         if let Some(stack) = self.number_of(stretch) {
-            (self.events).push((stretch.end, stretch.task, Event::Waited(stack, time, taker)));
+            self.push((stretch.end, stretch.task, Event::Waited(stack, time, taker)));
         }
+    }
+
+    #[inline]
+    fn push(&mut self, event: (u64, TaskId, Event)) {
+        self.work += WORK_TO_FOLLOW;
+        match self.events.len() < MOST_EVENTS >> self.halvings {
+            true => self.events.push(event),
+            false => self.overflowed += 1,
+        }
+    }
+
+    /// About how many nanoseconds it has worked since the last call.
+    pub fn take_work(&mut self) -> usize {
+        take(&mut self.work)
     }
 
     fn number_of(&mut self, stretch: &Stretch<'_>) -> Option<u32> {
@@ -151,32 +237,37 @@ impl Waits {
         if let Some(&number) = self.numbers.get(&stack) {
             return Some(number);
         }
-        if self.stacks.len() == MOST_STACKS {
+        if self.stacks.len() == MOST_STACKS >> self.halvings
+            || self.spots >= MOST_SPOTS >> self.halvings
+        {
             self.refused += 1;
             return None;
         }
         let number = self.stacks.len() as u32;
+        self.spots += stack.spots.len();
         self.stacks.push(stack.clone());
         self.numbers.insert(stack, number);
         Some(number)
     }
 
     /// All records up to `time` have been applied.
-    pub fn advance(&mut self, time: u64, cause_of: impl Fn(&WaitStack) -> Cause) {
+    pub fn advance(&mut self, time: u64, cause_of: impl FnMut(&WaitStack) -> Cause) {
         self.find_causes(cause_of);
         let mut events = take(&mut self.events);
         events.sort_by_key(|&(time, ..)| time);
         let due = events.partition_point(|event| event.0 <= time);
         // The app says what time it is, and may hold back any number.
-        let due = due.max(events.len().saturating_sub(MOST_TASKS));
+        let due = due.max(events.len().saturating_sub(MOST_HELD_BACK >> self.halvings));
+        self.work += events.len() * WORK_TO_SORT;
         for (time, task, event) in events.drain(..due) {
             self.follow(time, task, event);
+            self.events_since_sweep += 1;
+            if self.events_since_sweep > EVENTS_PER_SWEEP >> self.halvings {
+                self.sweep();
+            }
         }
+        events.shrink_to(2 * MOST_HELD_BACK);
         self.events = events;
-        self.events_since_sweep += due;
-        if self.events_since_sweep > EVENTS_PER_SWEEP {
-            self.sweep();
-        }
         if self.tasks.len() > MOST_TASKS {
             self.settle_all();
         }
@@ -187,15 +278,15 @@ impl Waits {
         &mut self,
         time: u64,
         open: Vec<OpenTask>,
-        cause_of: impl Fn(&WaitStack) -> Cause,
+        mut cause_of: impl FnMut(&WaitStack) -> Cause,
     ) {
-        let changed: FxHashMap<_, _> = open.iter().map(|it| (it.id, it.since)).collect();
+        let changed: SeededMap<_, _> = open.iter().map(|it| (it.id, it.since)).collect();
         (self.events).retain(|(at, task, event)| match (changed.get(task), event) {
             (Some(_), Event::Ended { .. }) => false,
             (Some(since), _) => at <= since,
             (None, _) => true,
         });
-        self.advance(u64::MAX, &cause_of);
+        self.advance(u64::MAX, &mut cause_of);
         // A child ends before its spawner.
         for task in open.into_iter().rev() {
             let suspended = task.since.max(self.began);
@@ -203,7 +294,7 @@ impl Waits {
                 let Some(stack) = self.number(leaf.stack) else {
                     continue;
                 };
-                self.find_causes(&cause_of);
+                self.find_causes(&mut cause_of);
                 for (span, waited, by_child) in [
                     (leaf.since..suspended, leaf.due, false),
                     (
@@ -243,12 +334,13 @@ impl Waits {
         self.settle_all();
     }
 
-    fn find_causes(&mut self, cause_of: impl Fn(&WaitStack) -> Cause) {
+    fn find_causes(&mut self, cause_of: impl FnMut(&WaitStack) -> Cause) {
         let new = &self.stacks[self.causes.len()..];
         self.causes.extend(new.iter().map(cause_of));
     }
 
     fn follow(&mut self, end: u64, id: TaskId, event: Event) {
+        self.credit = MOST_CREDIT.min(self.credit + PIECES_PER_EVENT.cast_signed());
         let holder = match event {
             Event::Waited(stack, time, _) if id == TaskId::NONE => {
                 return add(&mut self.settled, stack, time);
@@ -291,13 +383,15 @@ impl Waits {
                     branch,
                     life,
                 };
-                let must_stay =
-                    |it: &Task| it.has_kept_child || has_given_up(&it.waits, &it.children);
-                if !self.tasks.get(&id).is_some_and(must_stay) {
+                let must_stay = |it: &mut Task| {
+                    it.must_stay = it.must_stay || has_given_up(&it.waits, &it.children);
+                    it.must_stay
+                };
+                if !self.tasks.get_mut(&id).is_some_and(must_stay) {
                     return self.hand_over(ending);
                 }
                 if spawner != TaskId::NONE {
-                    self.tasks.entry(spawner).or_default().has_kept_child = true;
+                    self.tasks.entry(spawner).or_default().must_stay = true;
                 }
                 return self.kept.push(ending);
             }
@@ -309,17 +403,28 @@ impl Waits {
 
     fn hand_over(&mut self, ending: Ending) {
         let mut task = self.tasks.remove(&ending.id).unwrap_or_default();
-        task.resolve(MOST_PIECES, &mut self.settled);
+        let most_pieces = if self.credit < 0 { 0 } else { MOST_PIECES };
+        let pieces = task.resolve(most_pieces, &mut self.settled);
+        self.credit -= pieces.cast_signed();
+        self.work += pieces * WORK_PER_PIECE;
+        let is_too_dear = self.credit < 0 && task.timeline.len() > PIECES_PER_EVENT;
+        if ending.spawner == TaskId::NONE || is_too_dear {
+            settle(&mut self.settled, take(&mut task.timeline));
+        }
         if ending.spawner == TaskId::NONE {
-            return settle(&mut self.settled, task.timeline);
+            return;
         }
         let spawner = self.tasks.entry(ending.spawner).or_default();
+        if spawner.child_pieces > MOST_CHILD_PIECES / 2 {
+            compact(&mut task.timeline);
+        }
+        spawner.child_pieces += task.timeline.len();
         spawner.children.push(Child {
             branch: ending.branch,
             life: ending.life,
             pieces: task.timeline,
         });
-        if spawner.children.len() > MOST_HELD {
+        if spawner.children.len() > MOST_HELD || spawner.child_pieces > MOST_CHILD_PIECES {
             spawner.resolve(0, &mut self.settled);
         }
     }
@@ -334,6 +439,7 @@ impl Waits {
     fn sweep(&mut self) {
         self.events_since_sweep = 0;
         self.hand_over_kept();
+        self.work += self.tasks.len() * WORK_PER_PIECE;
         self.tasks.retain(|_, task| {
             let most = if task.waits.is_empty() { 0 } else { FEW };
             if task.has_seen_sweep && task.waits.len() + task.children.len() > most {
@@ -342,27 +448,45 @@ impl Waits {
             task.has_seen_sweep = !task.waits.is_empty() || !task.children.is_empty();
             task.has_seen_sweep || !task.timeline.is_empty()
         });
+        if self.held_bytes() > self.most_bytes {
+            self.settle_all();
+        }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.tasks.values().map(Task::bytes).sum()
     }
 
     fn settle_all(&mut self) {
         self.hand_over_kept();
-        for (_, mut task) in self.tasks.drain() {
+        for (_, mut task) in take(&mut self.tasks) {
             task.resolve(usize::MAX, &mut self.settled);
             settle(&mut self.settled, task.timeline);
         }
     }
 
-    /// The sums that nothing can change any more.
+    /// The sums that nothing can change any more. Those that are not asked for come first next time.
     pub fn take_waits(&mut self) -> impl Iterator<Item = (&WaitStack, OffTime)> {
-        let stacks = &self.stacks;
-        (self.settled.drain()).map(|(stack, time)| (&stacks[stack as usize], time))
+        in_turn(&mut self.settled, &mut self.turns[0], &self.stacks)
     }
 
-    /// Each long poll, with its nanoseconds.
-    pub fn take_polls(&mut self) -> impl Iterator<Item = (&WaitStack, u64)> {
-        let stacks = &self.stacks;
-        (self.polls.drain(..)).map(|(stack, time)| (&stacks[stack as usize], time))
+    /// The same for long polls.
+    pub fn take_polls(&mut self) -> impl Iterator<Item = (&WaitStack, Polls)> {
+        in_turn(&mut self.polls, &mut self.turns[1], &self.stacks)
     }
+}
+
+fn in_turn<'a, T>(
+    sums: &'a mut FxHashMap<u32, T>,
+    turn: &'a mut u32,
+    stacks: &'a [WaitStack],
+) -> impl Iterator<Item = (&'a WaitStack, T)> {
+    let mut numbers = Vec::from_iter(sums.keys().copied());
+    numbers.sort_unstable_by_key(|number| number.wrapping_sub(*turn));
+    numbers.into_iter().filter_map(move |number| {
+        *turn = number + 1;
+        Some((&stacks[number as usize], sums.remove(&number)?))
+    })
 }
 
 impl Task {
@@ -378,14 +502,26 @@ impl Task {
         }
     }
 
-    /// Decides on all that it holds, and sums its timeline if that has over `most_pieces`.
-    fn resolve(&mut self, most_pieces: usize, settled: &mut Ledger) {
+    fn bytes(&self) -> usize {
+        // A table has room to spare.
+        2 * size_of::<Self>()
+            + (self.timeline.capacity() + self.child_pieces) * size_of::<Piece>()
+            + self.waits.capacity() * size_of::<Wait>()
+            + self.children.capacity() * size_of::<Child>()
+    }
+
+    /// Decides on all that it holds, and sums its timeline if that has over `most_pieces`. Returns
+    /// how many pieces that took.
+    fn resolve(&mut self, most_pieces: usize, settled: &mut Ledger) -> usize {
+        let taken = take(&mut self.child_pieces);
         let (waits, children) = (take(&mut self.waits), take(&mut self.children));
         settle(settled, joins::resolve(waits, children, &mut self.timeline));
         self.timeline.retain(|piece| piece.stack != NO_STACK);
-        if self.timeline.len() > most_pieces {
+        let made = self.timeline.len();
+        if made > most_pieces {
             compact(&mut self.timeline);
         }
+        made.max(taken)
     }
 }
 

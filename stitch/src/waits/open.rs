@@ -1,18 +1,44 @@
 //! Reads the tasks that live now from a ring's table, which the app changes meanwhile.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use awaitscope_protocol::tasks::{Slot, state};
 use awaitscope_protocol::{ChainId, MAX_RECORD_FRAMES, OffTime, Ring, Spot, TaskId};
-use rustc_hash::FxHashMap;
 
 use super::WaitStack;
+use crate::SeededMap;
 
 /// How far past a task's future tokio keeps the waker of its `JoinHandle`.
 const TRAILER_WORDS: usize = 24;
 /// Where an `awaitscope_frame` has its task, and an `awaitscope_task` its id.
 const TASK_IN_FRAME: u64 = 16;
 const ID_IN_TASK: u64 = 24;
+
+/// The frames of all open waits of a process: 128 MiB. The waits past these lose their callers.
+const MOST_SPOTS: usize = 1 << 23;
+
+/// A task table, however it is reached.
+pub trait Slots {
+    /// Shows each slot that may have an owner.
+    fn each(&self, visit: impl FnMut(&Slot));
+    /// Whether `id` still has its slot, and that passes `test`.
+    fn holds(&self, id: TaskId, test: impl FnOnce(&Slot) -> bool) -> bool;
+    /// What the room for frames is divided by, as among the tables of one process.
+    fn tables(&self) -> usize {
+        1
+    }
+}
+
+impl Slots for Ring<'_> {
+    fn each(&self, visit: impl FnMut(&Slot)) {
+        let used = self.header().slots_used.load(Relaxed);
+        self.tasks().first(used).iter().for_each(visit);
+    }
+
+    fn holds(&self, id: TaskId, test: impl FnOnce(&Slot) -> bool) -> bool {
+        self.tasks().get(id).is_some_and(test)
+    }
+}
 
 /// An innermost frame of a task.
 #[derive(Clone, Debug, Default)]
@@ -75,9 +101,7 @@ struct Seen {
 
 impl Seen {
     fn of(slot: &Slot, began: u64) -> Option<Self> {
-        let id = TaskId(slot.id.load(Acquire));
-        let is_current = slot.lease.load(Relaxed) == began;
-        let copy = Self {
+        slot.read(|id| Self {
             id,
             parent: TaskId(slot.parent.load(Relaxed)),
             state: slot.state.load(Relaxed),
@@ -92,35 +116,33 @@ impl Seen {
             waker: slot.waker.load(Relaxed),
             end: slot.end.load(Relaxed),
             given: slot.given_under(began),
-            taken: if is_current {
+            taken: if slot.lease.load(Relaxed) == began {
                 slot.taken.get()
             } else {
                 OffTime::default()
             },
-        };
-        std::sync::atomic::fence(Acquire);
-        (id != TaskId::NONE && slot.id.load(Relaxed) == id.0).then_some(copy)
+        })
     }
 }
 
 /// Each task after its spawner. Times lie between `began` and `now`. `read` fills words from the
 /// app's memory, and says whether it could.
 pub fn open_tasks(
-    ring: Ring<'_>,
+    table: impl Slots,
     [began, now]: [u64; 2],
     mut read: impl FnMut(u64, &mut [u64]) -> bool,
 ) -> Vec<OpenTask> {
-    let slots = ring.tasks().first(ring.header().slots_used.load(Relaxed));
-    let mut branches = FxHashMap::<TaskId, Vec<Seen>>::default();
+    let mut room = MOST_SPOTS / table.tables().max(1);
+    let mut branches = SeededMap::<TaskId, Vec<Seen>>::default();
     let mut tasks = Vec::new();
-    for copy in slots.iter().filter_map(|slot| Seen::of(slot, began)) {
-        match copy.state {
-            state::BRANCH => branches.entry(copy.parent).or_default().push(copy),
-            _ => tasks.push(copy),
+    table.each(|slot| match Seen::of(slot, began) {
+        Some(copy) if copy.state == state::BRANCH => {
+            branches.entry(copy.parent).or_default().push(copy);
         }
-    }
-    let by_id = FxHashMap::from_iter(tasks.iter().map(|task| (task.id, task)));
-    let mut children = FxHashMap::<TaskId, Vec<&Seen>>::default();
+        copy => tasks.extend(copy),
+    });
+    let by_id = SeededMap::from_iter(tasks.iter().map(|task| (task.id, task)));
+    let mut children = SeededMap::<TaskId, Vec<&Seen>>::default();
     for task in &tasks {
         let spawner = by_id.get(&task.parent).map_or(TaskId::NONE, |it| it.id);
         children.entry(spawner).or_default().push(task);
@@ -153,8 +175,8 @@ pub fn open_tasks(
                 _ => OffTime::default(),
             },
             leaves: match task.spot {
-                Spot::Code(link) => vec![chain(ring, task, link, &mut read)],
-                _ => leaves(*task, &mut branches),
+                Spot::Code(link) => vec![chain(&table, task, link, &mut room, &mut read)],
+                _ => leaves(*task, &mut branches, &mut room),
             },
         });
         let own = children.remove(&task.id).unwrap_or_default();
@@ -176,13 +198,9 @@ fn holds_waker(
         && (words.windows(2)).any(|pair| pair[0] ^ pair[1] == spawner.waker)
 }
 
-fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> {
-    let whole = Leaf {
-        stack: WaitStack::default(),
-        share: 1.0,
-        ..Leaf::default()
-    };
-    let (mut leaves, mut next) = (Vec::with_capacity(1), vec![(task, whole)]);
+fn leaves(task: Seen, branches: &mut SeededMap<TaskId, Vec<Seen>>, room: &mut usize) -> Vec<Leaf> {
+    let root = (task, whole(WaitStack::default()));
+    let (mut leaves, mut next) = (Vec::with_capacity(1), vec![root]);
     while let Some((node, mut leaf)) = next.pop() {
         if node.id == task.id || node.origin & Slot::OWN_ORIGIN != 0 {
             leaf.stack = WaitStack {
@@ -201,8 +219,12 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
         let count = own.len();
         next.extend(own.into_iter().map(|branch| {
             let untaken = node.given.zip(branch.taken, u64::saturating_sub);
+            *room = room.saturating_sub(leaf.stack.spots.len());
             let share = Leaf {
-                stack: leaf.stack.clone(),
+                stack: match *room {
+                    0 => WaitStack::lost(),
+                    _ => leaf.stack.clone(),
+                },
                 share: leaf.share / count as f64,
                 due: (leaf.due.divided(count as u64)).zip(untaken, u64::saturating_add),
                 branch: branch.id,
@@ -217,20 +239,32 @@ fn leaves(task: Seen, branches: &mut FxHashMap<TaskId, Vec<Seen>>) -> Vec<Leaf> 
 /// The links are the app's, and hold only while the task stays suspended. If it does not, the wait
 /// stands under its spawner alone.
 fn chain(
-    ring: Ring<'_>,
+    table: &impl Slots,
     task: &Seen,
     first: u64,
+    room: &mut usize,
     read: &mut impl FnMut(u64, &mut [u64]) -> bool,
 ) -> Leaf {
     let (mut spots, mut link, mut outermost) = (Vec::new(), first, 0);
-    let mut words = [0; 2];
-    while link != 0 && spots.len() < MAX_RECORD_FRAMES && read(link, &mut words) {
+    // A chain that leads back into itself comes to the landmark again, and is not sound.
+    let (mut words, mut landmark) = ([0; 2], 0);
+    while ![0, landmark].contains(&link) && spots.len() < MAX_RECORD_FRAMES {
+        if *room == 0 {
+            return whole(WaitStack::lost());
+        }
+        if !read(link, &mut words) {
+            break;
+        }
+        *room -= 1;
         spots.push(Spot::Code(words[1]));
+        if spots.len().is_power_of_two() {
+            landmark = link;
+        }
         (outermost, link) = (link, words[0]);
     }
     let cut = spots.len() == MAX_RECORD_FRAMES && link != 0;
     let mut word_at = |address: u64| read(address, &mut words[..1]).then_some(words[0]);
-    let is_unchanged = ring.tasks().get(task.id).is_some_and(|slot| {
+    let is_unchanged = table.holds(task.id, |slot| {
         slot.state.load(Relaxed) == state::SUSPENDED
             && slot.spot.load(Relaxed) == task.spot.to_word()
     });
@@ -243,12 +277,17 @@ fn chain(
     } else if task.end != 0 {
         spots.insert(0, Spot::Label(ChainId(task.end as u32)));
     }
+    whole(WaitStack {
+        origin: ChainId(task.origin as u32),
+        cut: cut && is_sound,
+        spots: if is_sound { spots } else { Vec::new() },
+    })
+}
+
+/// A leaf that has all of its task's wait.
+fn whole(stack: WaitStack) -> Leaf {
     Leaf {
-        stack: WaitStack {
-            origin: ChainId(task.origin as u32),
-            cut: cut && is_sound,
-            spots: if is_sound { spots } else { Vec::new() },
-        },
+        stack,
         share: 1.0,
         ..Leaf::default()
     }

@@ -1,6 +1,6 @@
 //! Where a task waits.
 
-use awaitscope_protocol::{ChainId, ChainTable, Spot, Stretch};
+use awaitscope_protocol::{ChainId, Chains, Spot, Stretch};
 
 use crate::join::{Snapshot, under_callers};
 use crate::{Context, LogicalStack, Loss, Step};
@@ -17,6 +17,14 @@ pub struct WaitStack {
 }
 
 impl WaitStack {
+    /// One that admits to know no callers.
+    pub(super) fn lost() -> Self {
+        Self {
+            origin: ChainId::LOST,
+            ..Self::default()
+        }
+    }
+
     /// Becomes the stack of `stretch`, in the memory that it has.
     pub(super) fn read(&mut self, stretch: &Stretch<'_>) {
         (self.origin, self.cut) = (stretch.origin, stretch.cut);
@@ -27,7 +35,7 @@ impl WaitStack {
     }
 
     /// The spots under their spawners.
-    pub fn join(&self, chains: ChainTable<'_>) -> LogicalStack<Spot> {
+    pub fn join(&self, chains: impl Chains) -> LogicalStack<Spot> {
         let task = Snapshot {
             depth: 0,
             origin: self.origin,

@@ -7,13 +7,13 @@ mod timed;
 use std::time::Duration;
 
 use awaitscope_ebpf::{Pid, now};
-use awaitscope_protocol::OffTime;
 use awaitscope_stitch::LogicalStack;
 
 pub(super) use self::labels::Labels;
-use self::labels::Pending;
+use self::labels::{Joiner, Pending};
 pub use self::parked::parked;
 pub(super) use self::timed::Timed;
+use super::ring_set::Share;
 use super::{Capture, SHORTEST_PAUSE};
 use crate::cli::Stacks;
 use crate::naming::JoinedSample;
@@ -44,7 +44,7 @@ impl Capture {
             }
             if process.ring.found().is_some() {
                 self.pause = self.pause.min(LONGEST_PAUSE);
-                self.take_waits(pid, target::has_exited(pid));
+                self.take_waits(pid, target::has_exited(pid).then_some(None));
             }
         }
     }
@@ -52,45 +52,50 @@ impl Capture {
     /// Counts the waits that are still open, as the recording ends.
     pub(super) fn end_waits(&mut self) {
         for pid in Vec::from_iter(self.processes.keys().copied()) {
-            self.take_waits(pid, true);
+            self.take_last_waits(pid, true);
         }
     }
 
-    /// With `is_last`, also the open ones, and none afterwards.
-    pub(super) fn take_waits(&mut self, pid: Pid, is_last: bool) {
+    /// Also the open ones, and none afterwards. After an exec, the memory is another program's.
+    pub(super) fn take_last_waits(&mut self, pid: Pid, is_same_program: bool) {
+        let is_there = (self.processes.get(&pid)).is_some_and(|it| it.has_its_id(&self.shared));
+        self.take_waits(pid, Some((is_there && is_same_program).then_some(pid)));
+    }
+
+    /// `last` has the process if that may be read.
+    fn take_waits(&mut self, pid: Pid, last: Option<Option<Pid>>) {
         let Some(process) = self.processes.get_mut(&pid) else {
             return;
         };
-        let reader = is_last.then(|| process.has_its_id(&self.shared).then_some(pid));
-        let (labels, mut stacks) = (&mut self.rings.labels, Vec::new());
-        for ring in process
-            .ring
-            .found()
-            .into_iter()
-            .flat_map(|set| set.rings_mut())
-        {
-            let Some((timed, ring)) = ring.timed(reader) else {
+        let Some((rings, Share { allowance, callers })) =
+            process.ring.found().map(|set| set.rings_mut())
+        else {
+            return;
+        };
+        allowance.is_last = last.is_some();
+        let mut joiner = Joiner {
+            labels: &mut self.rings.labels,
+            allowance,
+            callers,
+            outbox: &mut self.shared.outbox,
+        };
+        let mut stacks = Vec::new();
+        for ring in rings {
+            let Some((timed, file)) = ring.timed(last, joiner.allowance) else {
                 continue;
             };
-            if timed.is_hurried(ring) {
+            if timed.is_hurried(file.ring()) && joiner.allowance.may_work() {
                 self.pause = SHORTEST_PAUSE;
             }
-            if is_last || timed.is_time_to_take() {
-                for (stack, OffTime { waiting, runnable }) in timed.waits.take_waits() {
-                    let (at, cause) = labels.join(stack, ring.chains(), &mut self.shared.outbox);
-                    stacks.push((at.clone(), Spent::Waiting(waiting, cause)));
-                    stacks.push((at, Spent::Runnable(runnable)));
-                }
-                for (stack, time) in timed.waits.take_polls() {
-                    let at = labels.join_functions(stack, ring.chains(), &mut self.shared.outbox);
-                    stacks.push((at, Spent::Poll(time)));
-                }
+            if last.is_some() || timed.is_time_to_take() {
+                timed.take(file, &mut joiner, &mut stacks);
             }
-            if is_last {
-                timed.count_losses(ring, &mut self.stats.waits);
+            if last.is_some() {
+                timed.count_losses(file.ring(), &mut self.stats.waits);
                 timed.is_over = true;
             }
         }
+        joiner.allowance.is_last = false;
         let time = now();
         let placed = |(stack, spent): (LogicalStack<Pending>, Spent)| {
             let stack = stack

@@ -1,20 +1,22 @@
 //! The tasks that a process's rings have now. It only reads, and needs no BPF.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use awaitscope_ebpf::{MappedFile, Pid};
 use awaitscope_protocol::tasks::state;
-use awaitscope_stitch::Cause;
+use awaitscope_stitch::{Cause, SeededMap};
 use awaitscope_symbolizer::FileOffset;
-use rustc_hash::FxHashMap;
 
-use super::labels::Labels;
+use super::labels::{self, Joiner, Labels, RingNames};
 use super::timed::read_open;
 use crate::capture::modules::Modules;
+use crate::capture::ring_copies::SlotCopies;
 use crate::capture::ring_file::mapped_rings;
 use crate::capture::ring_search::{MAX_RINGS, open_own};
+use crate::capture::ring_set::Share;
 use crate::console;
 use crate::naming::{JoinedSample, Message, ModuleId, Place};
 use crate::profile::ProcessLabel;
@@ -30,23 +32,38 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
     let name = target::name(pid).into();
     let process = ProcessLabel::new(pid.0, name);
     let (mut code, mut labels, mut messages) = (Code::of(pid)?, Labels::default(), Vec::new());
-    for ring in files.iter().map(|file| file.ring()) {
-        *refused = refused.saturating_add(ring.header().slots_refused.load(Relaxed));
-        if ring.tasks().first(1).is_empty() {
+    let (mut share, rings) = (Share::new(pid), files.len());
+    share.allowance.is_last = true;
+    for file in &files {
+        *refused = refused.saturating_add(file.ring().header().slots_refused.load(Relaxed));
+        if file.slots() == 0 {
             console::warn(format_args!(
                 "a ring of process {pid} has no table of tasks; build the app with a newer SDK"
             ));
         }
-        let mut counts = FxHashMap::<_, u64>::default();
-        let open = read_open(ring, [0, 0], Some(pid));
+        let mut counts = SeededMap::<_, u64>::default();
+        let open = read_open(SlotCopies { file, rings }, [0, 0], Some(pid));
         for task in open.iter().filter(|task| task.state < state::RUNNING) {
             for leaf in &task.leaves {
                 let kind = (&leaf.stack, task.state, task.awaits_child);
                 *counts.entry(kind).or_default() += 1;
             }
         }
+        // If not all stacks are joined, the most frequent are.
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_unstable_by_key(|&(_, count)| Reverse(count));
+        let (mut names, mut unjoined) = (RingNames::new(file.chains()), 0);
         for ((stack, state, awaits_child), count) in counts {
-            let (stack, cause) = labels.join(stack, ring.chains(), &mut messages);
+            let mut joiner = Joiner {
+                labels: &mut labels,
+                allowance: &mut share.allowance,
+                callers: &mut share.callers,
+                outbox: &mut messages,
+            };
+            let Some((stack, cause)) = joiner.join(stack, &mut names) else {
+                unjoined += count;
+                continue;
+            };
             let stack = stack.map(|it| it.or_code(|at| code.place(at, &mut messages)));
             let cause = match cause {
                 _ if state == state::QUEUED => Cause::Thread,
@@ -54,6 +71,12 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
                 cause => cause,
             };
             let spent = Spent::Parked(count, cause);
+            let sample = JoinedSample::suspended(process.clone(), 0, stack, spent);
+            messages.push(Message::Sample(sample));
+        }
+        if unjoined > 0 {
+            let stack = labels::refused().map(|it| it.or_code(Place::Anonymous));
+            let spent = Spent::Parked(unjoined, Cause::Unknown);
             let sample = JoinedSample::suspended(process.clone(), 0, stack, spent);
             messages.push(Message::Sample(sample));
         }
@@ -84,8 +107,9 @@ impl Code {
     }
 
     fn place(&mut self, address: u64, outbox: &mut Vec<Message>) -> Place {
-        let mut mappings = self.mappings.iter_mut();
-        let Some((mapped, module)) = mappings.find(|it| it.0.addresses.contains(&address)) else {
+        let at = (self.mappings).partition_point(|it| it.0.addresses.end <= address);
+        let mapping = self.mappings.get_mut(at);
+        let Some((mapped, module)) = mapping.filter(|it| it.0.addresses.contains(&address)) else {
             return Place::Anonymous(address);
         };
         let module = module.get_or_insert_with(|| {

@@ -7,23 +7,41 @@ use std::time::{Duration, Instant};
 
 use awaitscope_ebpf::{Pid, now};
 use awaitscope_proc::{ClockOffset, Proc};
+use awaitscope_protocol::layout::SLOT_BYTES;
 use awaitscope_protocol::tasks::state;
-use awaitscope_protocol::{Ring, TaskId};
-use awaitscope_stitch::{Cause, OpenTask, Waits, open_tasks};
-use rustc_hash::FxHashMap;
+use awaitscope_protocol::{OffTime, Ring, TaskId};
+use awaitscope_stitch::{Cause, LogicalStack, OpenTask, SeededMap, Waits, open_tasks};
 
-use super::labels::cause_of;
+use super::labels::{Joiner, Pending, RingNames, refused};
+use crate::capture::allowance::shortage;
 use crate::capture::app_ring::losses;
+use crate::capture::ring_copies::SlotCopies;
+use crate::capture::ring_file::RingFile;
+use crate::spent::Spent;
 use crate::stats::WaitTimes;
 
 /// Code can be unloaded, so its addresses must not wait long for their names.
 const TIME_BETWEEN_TAKINGS: Duration = Duration::from_millis(250);
 /// A thread that is in a hurry says so only once in each tick, and may miss a few.
 const HURRY_LASTS: Duration = Duration::from_millis(100);
+/// For the waits that a process's tasks hold. With each byte that it puts into a ring it earns more.
+const HELD_BYTES: usize = 64 << 20;
+const HELD_PER_FILLED_BYTE: usize = 4;
+/// A ring is believed to have had this many tasks, or twice as many as it has filled slots.
+const FEWEST_TASKS: usize = 1024;
 
 pub struct Timed {
     pub waits: Waits,
+    /// How many the process has.
+    pub rings: usize,
+    names: RingNames,
     clock: ClockOffset,
+    started: Instant,
+    /// The nanoseconds that were passed on, and the sums that were more than there can have been.
+    passed: u64,
+    impossible: u64,
+    /// The lease had lapsed at the end.
+    has_lapsed: bool,
     /// The start of the present lease, by the app's clock.
     began: u64,
     /// The times of the last two ticks.
@@ -37,12 +55,19 @@ pub struct Timed {
 }
 
 impl Timed {
-    pub fn new(pid: Pid, ring: Ring<'_>) -> Self {
+    pub fn new(pid: Pid, file: &RingFile) -> Self {
+        let ring = file.ring();
         let clock = Proc(pid.0).clock_offset();
         let began = clock.to_process(now());
         Self {
-            waits: Waits::new(began),
+            waits: Waits::new(began).short_of_memory(shortage()),
+            rings: 1,
+            names: RingNames::new(file.chains()),
             clock,
+            started: Instant::now(),
+            passed: 0,
+            impossible: 0,
+            has_lapsed: false,
             began,
             ticks: [0; 2],
             hurry: (ring.header().hurry.load(Relaxed), None),
@@ -61,8 +86,12 @@ impl Timed {
     }
 
     /// Call before the lanes are read. A record is written a little after the time that it gives.
-    pub fn tick(&mut self, ring: Ring<'_>) {
-        (self.waits).advance(self.ticks[0], |stack| cause_of(stack, ring.chains()));
+    pub fn tick(&mut self, is_behind: bool) {
+        if is_behind {
+            // Only what there is no room to hold.
+            return (self.waits).advance(0, |stack| self.names.cause_of(stack));
+        }
+        (self.waits).advance(self.ticks[0], |stack| self.names.cause_of(stack));
         self.ticks = [self.ticks[1], self.clock.to_process(now())];
     }
 
@@ -82,17 +111,69 @@ impl Timed {
         is_due
     }
 
-    /// The present time, and the tasks that live. `process` is set if it may be read.
-    pub fn look(&self, ring: Ring<'_>, process: Option<Pid>) -> (u64, Vec<OpenTask>) {
-        let time = self.clock.to_process(now());
-        let mut open = read_open(ring, [self.began, time], process);
-        follow_sets(&mut open, ring);
+    /// Adds the sums that are due, as far as the process's share goes. The rest waits for the next
+    /// time, and if there is none, it stands under no callers.
+    pub fn take(
+        &mut self,
+        file: &RingFile,
+        joiner: &mut Joiner<'_>,
+        stacks: &mut Vec<(LogicalStack<Pending>, Spent)>,
+    ) {
+        let filled = file.filled_bytes();
+        self.waits.most_bytes =
+            (HELD_BYTES / self.rings + HELD_PER_FILLED_BYTE * filled) / shortage();
+        let tasks = (2 * (filled / SLOT_BYTES).min(file.slots())).max(FEWEST_TASKS);
+        let possible = (self.started.elapsed().as_nanos() as u64).saturating_mul(tasks as u64);
+        let goes_on = |joiner: &Joiner| joiner.allowance.may_pass_on() || joiner.allowance.is_last;
+
+        let (mut sums, mut unjoined) = (self.waits.take_waits(), OffTime::default());
+        while let Some((stack, time)) = goes_on(joiner).then(|| sums.next()).flatten() {
+            let passed = (self.passed.checked_add(time.waiting))
+                .and_then(|passed| passed.checked_add(time.runnable));
+            let Some(passed) = passed.filter(|&passed| passed <= possible) else {
+                self.impossible += 1;
+                continue;
+            };
+            self.passed = passed;
+            match joiner.join(stack, &mut self.names) {
+                Some((stack, cause)) => add_parts(stack, time, cause, stacks),
+                None => unjoined = unjoined.zip(time, u64::saturating_add),
+            }
+        }
+        drop(sums);
+        add_parts(refused(), unjoined, Cause::Unknown, stacks);
+
+        // Their time is in the profile anyway.
+        let mut polls = self.waits.take_polls();
+        while let Some((stack, polls)) =
+            (joiner.allowance.may_pass_on().then(|| polls.next())).flatten()
+        {
+            let stack = joiner.join_functions(stack, &mut self.names);
+            stacks.push((stack.unwrap_or_else(refused), Spent::Poll(polls)));
+        }
+    }
+
+    /// The present time, and the tasks that live. `process` is set if it may be read. Without a
+    /// lease the app has stopped its clocks, and the table has old times beside new places.
+    pub fn look(
+        &mut self,
+        file: &RingFile,
+        process: Option<Pid>,
+        has_lease: bool,
+    ) -> (u64, Vec<OpenTask>) {
+        let (time, rings) = (self.clock.to_process(now()), self.rings);
+        self.has_lapsed = !has_lease;
+        if !has_lease {
+            return (time, Vec::new());
+        }
+        let mut open = read_open(SlotCopies { file, rings }, [self.began, time], process);
+        follow_sets(&mut open, &mut self.names);
         (time, open)
     }
 
     /// Ends the timing with what [`look`](Self::look) has seen.
-    pub fn finish(&mut self, ring: Ring<'_>, time: u64, open: Vec<OpenTask>) {
-        (self.waits).finish(time, open, |stack| cause_of(stack, ring.chains()));
+    pub fn finish(&mut self, time: u64, open: Vec<OpenTask>) {
+        (self.waits).finish(time, open, |stack| self.names.cause_of(stack));
     }
 
     pub fn count_losses(&self, ring: Ring<'_>, total: &mut WaitTimes) {
@@ -100,8 +181,23 @@ impl Timed {
         total.lose("lane_full", dropped.saturating_sub(self.before[0]));
         total.lose("table_full", refused.saturating_sub(self.before[1]));
         total.lose("too_many_stacks", self.waits.refused);
-        total.lose("no_lease", self.leases.abs_diff(1));
+        total.lose(
+            "no_lease",
+            self.leases.abs_diff(1).max(self.has_lapsed.into()),
+        );
+        total.lose("too_many_waits", self.waits.overflowed);
+        total.lose("impossible", self.impossible);
     }
+}
+
+fn add_parts(
+    stack: LogicalStack<Pending>,
+    OffTime { waiting, runnable }: OffTime,
+    cause: Cause,
+    stacks: &mut Vec<(LogicalStack<Pending>, Spent)>,
+) {
+    stacks.extend((waiting > 0).then(|| (stack.clone(), Spent::Waiting(waiting, cause))));
+    stacks.extend((runnable > 0).then_some((stack, Spent::Runnable(runnable))));
 }
 
 fn counts(ring: Ring<'_>) -> [u64; 2] {
@@ -109,9 +205,9 @@ fn counts(ring: Ring<'_>) -> [u64; 2] {
     [losses(ring).records_dropped, refused]
 }
 
-pub fn read_open(ring: Ring<'_>, times: [u64; 2], process: Option<Pid>) -> Vec<OpenTask> {
+pub fn read_open(table: SlotCopies<'_>, times: [u64; 2], process: Option<Pid>) -> Vec<OpenTask> {
     let memory = process.and_then(|pid| Proc(pid.0).open("mem").ok());
-    open_tasks(ring, times, |address, words| {
+    open_tasks(table, times, |address, words| {
         (memory.as_ref()).is_some_and(|memory| read_words(memory, address, words))
     })
 }
@@ -127,19 +223,16 @@ fn read_words(memory: &File, address: u64, words: &mut [u64]) -> bool {
 
 /// A `JoinSet` and a blocking task do not show whose waker they have. So a task that says itself
 /// that it waits for one is taken to wait for all such that it has spawned.
-fn follow_sets(open: &mut [OpenTask], ring: Ring<'_>) {
-    let waits_for_task = |task: &OpenTask| {
-        let mut causes = task
-            .leaves
-            .iter()
-            .map(|leaf| cause_of(&leaf.stack, ring.chains()));
+fn follow_sets(open: &mut [OpenTask], names: &mut RingNames) {
+    let mut waits_for_task = |task: &OpenTask| {
+        let mut causes = task.leaves.iter().map(|leaf| names.cause_of(&leaf.stack));
         task.state == state::SUSPENDED && !task.awaits_child && causes.all(|it| it == Cause::Task)
     };
     let waiters = open
         .iter()
         .enumerate()
         .filter(|(_, task)| waits_for_task(task));
-    let waiters: FxHashMap<TaskId, usize> = waiters.map(|(at, task)| (task.id, at)).collect();
+    let waiters: SeededMap<TaskId, usize> = waiters.map(|(at, task)| (task.id, at)).collect();
     for at in 0..open.len() {
         if let Some(&waiter) = waiters
             .get(&open[at].spawner)
