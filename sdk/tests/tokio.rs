@@ -136,3 +136,15 @@ mod frames {
         }
     }
 }
+
+/// The listing of the API cannot show these.
+#[test]
+fn its_types_keep_their_auto_traits() {
+    use awaitscope_sdk::executor::{Chain, Continuation, Step};
+
+    fn has_all<T: Send + Sync + Unpin>() -> usize {
+        size_of::<T>()
+    }
+    assert!(has_all::<awaitscope_sdk::Traced<std::future::Ready<()>>>() > 0);
+    assert!(has_all::<(Chain, Continuation<u8>, Step<u8>)>() > 0);
+}

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::setup;
 use crate::shell::{command, line, run, target, workspace};
+use crate::{api, setup};
 
 pub struct Generated {
     paths: &'static [&'static str],
@@ -24,6 +24,13 @@ pub const BRIDGE: Generated = Generated {
     paths: &["dotnet/bridge/Awaitscope.Bridge.dll"],
     chore: "build-bridge",
     build: build_bridge,
+};
+
+/// Not for a build: a change to it is one that programs may notice.
+pub const API: Generated = Generated {
+    paths: &["sdk/api.txt"],
+    chore: "list-api",
+    build: api::write,
 };
 
 impl Generated {

@@ -42,6 +42,7 @@ pub fn all_but_rust() -> Result<()> {
     setup::node_modules()?;
     step("Linting JavaScript, and checking its types", javascript)?;
     step("Checking the built files against their sources", || {
+        generated::API.check()?;
         generated::EBPF.check()?;
         generated::BRIDGE.check()
     })

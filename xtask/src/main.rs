@@ -1,5 +1,6 @@
 //! `cargo xtask`: the one door for every chore.
 
+mod api;
 mod bench;
 mod build;
 mod demo;
@@ -61,6 +62,8 @@ enum Chore {
     BuildEbpf,
     /// Rebuild the checked-in .NET bridge
     BuildBridge,
+    /// Rewrite the checked-in listing of the SDK's public API
+    ListApi,
 }
 
 fn main() -> ExitCode {
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Chore::Soak { minutes } => bench::soak(minutes),
         Chore::BuildEbpf => generated::EBPF.rebuild(),
         Chore::BuildBridge => generated::BRIDGE.rebuild(),
+        Chore::ListApi => generated::API.rebuild(),
     };
     timing::summarize(start);
     match result {
