@@ -65,6 +65,7 @@ pub const TEST_TOOLS: &[Need] = &[
     ("/usr/bin/sqlite3 --version", "sqlite3"),
     ("script --version", "bsdutils"),
     ("tmux -V", "tmux"),
+    ("valgrind --version", "valgrind"),
     ("zsh --version", "zsh"),
     ("man --version", "man-db"),
     ("/usr/bin/python3 -m ensurepip --version", "python3-venv"),

@@ -13,6 +13,7 @@ macro_rules! leaves {
 
 mod blocking;
 mod chains;
+mod checked;
 mod tasks;
 mod threads;
 mod truth;
@@ -32,6 +33,7 @@ fn main() {
         "nested" => chains::play(number(), chains::Plot::Nest),
         "truth" => truth::play(&arguments[1..]),
         scene if scene.starts_with("blocking") => blocking::play(scene),
+        scene if scene.starts_with("checked") => checked::play(scene),
         scene if scene.starts_with("threads") => threads::play(scene),
         scene if scene.starts_with("waits") => waits::play(scene),
         scene => tasks::play(scene),
