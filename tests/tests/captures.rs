@@ -286,9 +286,9 @@ fn a_full_disk_leaves_a_file_that_opens_and_a_whole_one_elsewhere() {
     ]);
     let record = record.args([Path::new("-o"), &capture]).pid(target.id());
     let mut recorder = record.start_with(|command| _ = command.env("TMPDIR", folder.path()));
+    recorder.wait_for("no space left on device; make room");
     let mut file =
         File::open(format!("/proc/{}/root{}", recorder.id(), capture.display())).unwrap();
-    recorder.wait_for("no space left on device; make room");
     let live = recorder.interrupt();
     assert_eq!(live.status.code(), Some(1));
 
