@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use prost::Message;
 
 use super::container::{Blocks, Damage, Kind};
 use super::messages::{
@@ -48,7 +47,7 @@ impl<'a> Saved<'a> {
         let (Kind::Profile, payload) = first.context(empty)? else {
             return Ok(None);
         };
-        let header = Block::decode(&*payload).ok().and_then(|it| it.header);
+        let header = Block::read(&payload).and_then(|it| it.header);
         let saved = header.and_then(|header| Self::new(header, blocks));
         saved.context(empty).map(Some)
     }
@@ -78,7 +77,7 @@ impl<'a> Saved<'a> {
         };
         let mut damage = self.blocks.clone().find_map(|block| match block {
             Ok((Kind::Profile, payload)) => {
-                let block = Block::decode(&*payload).ok();
+                let block = Block::read(&payload);
                 let taken = block.and_then(|block| reader.take(block, profile));
                 match reader.fits(profile) {
                     true => taken.is_none().then_some(Damage::Corrupt),

@@ -1,6 +1,7 @@
 //! The protobuf messages in a capture's blocks of the profile. `docs/captures.md` specifies them.
 
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use crate::cli::Mode;
 use crate::profile::Kind;
@@ -13,6 +14,8 @@ pub const KINDS: [Kind; 4] = [Kind::Native, Kind::Managed, Kind::Kernel, Kind::M
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
 pub const MAX_DEPTH: u32 = 64 << 10;
 pub const MAX_LABELS: usize = 64;
+/// Of a block. An empty one takes two bytes, which compress to nothing, and up to 150 in memory.
+const MAX_FIELDS: usize = 1 << 22;
 
 /// Texts, frames, nodes and threads are each numbered from 1, through all blocks. 0 is none.
 #[derive(Message)]
@@ -39,6 +42,21 @@ pub struct Block {
     pub settled: Vec<u32>,
     #[prost(message, optional, tag = 10)]
     pub summary: Option<Summary>,
+}
+
+impl Block {
+    /// `None` if it is malformed, or has too many fields.
+    pub fn read(payload: &[u8]) -> Option<Self> {
+        let mut rest = payload;
+        for _ in 0..MAX_FIELDS {
+            if rest.is_empty() {
+                return Self::decode(payload).ok();
+            }
+            let (tag, wire_type) = decode_key(&mut rest).ok()?;
+            skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
+        }
+        None
+    }
 }
 
 #[derive(Message)]
@@ -124,4 +142,16 @@ pub struct Summary {
     pub notes: Vec<String>,
     #[prost(string, repeated, tag = 4)]
     pub problems: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_of_endless_empty_fields_is_refused_before_it_takes_memory() {
+        const NO_SAMPLES: [u8; 2] = [8 << 3 | 2, 0];
+        let read = |count| Block::read(&NO_SAMPLES.repeat(count)).map(|it| it.samples.len());
+        assert_eq!([1000, MAX_FIELDS + 1].map(read), [Some(1000), None]);
+    }
 }
