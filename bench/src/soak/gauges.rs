@@ -20,13 +20,14 @@ const fn gauge(name: &'static str, decimals: usize, play: f64) -> Gauge {
 }
 
 /// A third of 30 minutes has over 5,000 processes, 100 of them .NET's. To keep 400 bytes of each,
-/// or one descriptor or entry of each runtime, would be past the play.
+/// or one descriptor of each runtime, would be past the play. The maps go on learning the rarer
+/// frames of the lasting .NET service.
 const GAUGES: [Gauge; 6] = [
     gauge("own memory, MB", 1, 2.0),
     gauge("descriptors", 0, 2.0),
     gauge("threads", 0, 1.0),
     gauge("mappings", 0, 20.0),
-    gauge("entries of BPF maps", 0, 30.0),
+    gauge("entries of BPF maps", 0, 200.0),
     gauge("pool of unwind tables, MB", 2, 0.25),
 ];
 
