@@ -1,166 +1,24 @@
 //! `/metrics`. `docs/http.md` lists them.
 
-use std::sync::atomic::AtomicU64;
-use std::time::{SystemTime, UNIX_EPOCH};
+mod counts;
+mod own;
 
-use awaitscope_proc::Proc;
+use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use rustix::time::{ClockId, clock_gettime};
-use serde_json::Value;
 
 use super::push;
 use super::state::State;
 use crate::capture::AsyncCode;
-use crate::stats::Stats;
 
 const OLDER_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-/// Each count of `--stats`: its field, its metric, and what it counts. A field of reasons gets a label.
-const COUNTS: &[(&str, &str, &str)] = &[
-    (
-        "taken",
-        "samples_taken",
-        "Samples that the kernel has taken",
-    ),
-    ("samples", "samples", "Samples that have a stack"),
-    (
-        "joined",
-        "samples_joined",
-        "Samples that have async callers",
-    ),
-    (
-        "joined_in_part",
-        "samples_joined_in_part",
-        "Samples that lack their outer async callers",
-    ),
-    (
-        "truncated_by",
-        "samples_truncated",
-        "Samples whose stack is cut",
-    ),
-    (
-        "context_lost_by",
-        "samples_context_lost",
-        "Samples whose async callers are unknown",
-    ),
-    (
-        "frame_pointer_walks",
-        "frame_pointer_walks",
-        "Samples with a step that had no unwind rule",
-    ),
-    (
-        "stacks_copied",
-        "stacks_copied",
-        "Walks that the agent has finished from a copy",
-    ),
-    (
-        "records_dropped",
-        "ring_records_dropped",
-        "Records that found an app's lane full",
-    ),
-    (
-        "threads_refused",
-        "ring_threads_refused",
-        "Threads that found no lane",
-    ),
-    (
-        "chains_refused",
-        "ring_chains_refused",
-        "Chains that found no room in a ring",
-    ),
-    (
-        "async_records",
-        "dotnet_async_records",
-        "Records of .NET's async profiler",
-    ),
-    (
-        "events_dropped",
-        "dotnet_events_dropped",
-        "Events that .NET has dropped",
-    ),
-    (
-        "events_malformed",
-        "dotnet_events_malformed",
-        "Events of .NET that made no sense",
-    ),
-    (
-        "threads_broken",
-        "dotnet_threads_broken",
-        "Times that a thread's records had a gap",
-    ),
-    (
-        "contexts_evicted",
-        "dotnet_contexts_evicted",
-        "Async contexts forgotten for want of room",
-    ),
-    (
-        "sessions_failed",
-        "dotnet_sessions_failed",
-        "Diagnostics sessions that have failed",
-    ),
-    (
-        "task_events",
-        "dotnet_task_events",
-        "Events of .NET's task library",
-    ),
-    (
-        "waiting_seconds",
-        "waiting_seconds",
-        "Time that tasks were suspended",
-    ),
-    (
-        "runnable_seconds",
-        "runnable_seconds",
-        "Time that tasks were ready to run",
-    ),
-    (
-        "blocked_seconds",
-        "blocked_seconds",
-        "Time that threads slept inside async code",
-    ),
-    (
-        "context_lost_seconds",
-        "context_lost_seconds",
-        "Time off the CPU whose callers are unknown",
-    ),
-    (
-        "waits_lost_by",
-        "waits_lost",
-        "Waits whose time is in no stack",
-    ),
-    (
-        "notice_gaps",
-        "notice_gaps",
-        "Times that the kernel's notices of mappings were lost",
-    ),
-    (
-        "throttles",
-        "throttles",
-        "Times that the kernel has paused sampling",
-    ),
-    (
-        "children_refused",
-        "children_refused",
-        "New processes that the sampler had no room for",
-    ),
-    ("cpus_started", "cpus_started", "CPUs that have come online"),
-    (
-        "unsampled_seconds",
-        "unsampled_seconds",
-        "Time that those ran unsampled, at most",
-    ),
-    (
-        "sampler_seconds",
-        "sampler_cpu_seconds",
-        "CPU time of the BPF programs, which the targets pay",
-    ),
-];
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -259,7 +117,7 @@ impl Scrape<'_> {
 
 pub fn text(state: &State) -> String {
     let mut registry = Registry::default();
-    own_process(&mut Scrape(&mut registry), state.instruments.started);
+    own::process(&mut Scrape(&mut registry), state.instruments.started);
     let ours = registry.sub_registry_with_prefix("awaitscope");
     let Instruments {
         join_latency,
@@ -302,7 +160,7 @@ pub fn text(state: &State) -> String {
     scrape.gauge(
         "bpf_memory_bytes",
         "Kernel memory of the BPF maps and programs",
-        bpf_memory() as f64,
+        own::bpf_memory() as f64,
     );
     scrape.gauge(
         "naming_delay_seconds",
@@ -338,7 +196,7 @@ pub fn in_format(text: String, accepted: &str) -> (&'static str, String) {
 
 fn sampling(scrape: &mut Scrape<'_>, state: &State) {
     let status = state.status();
-    counts(scrape, &status.stats);
+    counts::write(scrape, &status.stats);
     let lost = [
         ("buffer_full", status.stats.buffer_full()),
         ("naming_behind", status.stats.naming_behind),
@@ -368,21 +226,6 @@ fn sampling(scrape: &mut Scrape<'_>, state: &State) {
     );
 }
 
-fn counts(scrape: &mut Scrape<'_>, stats: &Stats) {
-    let fields = serde_json::to_value(stats).expect("all its keys are text");
-    for (field, name, help) in COUNTS {
-        match &fields[field] {
-            Value::Object(reasons) => {
-                let counts = reasons
-                    .iter()
-                    .map(|(it, count)| (&**it, count.as_u64().unwrap_or(0)));
-                scrape.by_reason(name, help, counts);
-            }
-            number => scrape.counter(name, help, number.as_f64().unwrap_or(0.0)),
-        }
-    }
-}
-
 fn history(scrape: &mut Scrape<'_>, state: &State) {
     let history = state.history();
     let counts = history.counts;
@@ -410,86 +253,4 @@ fn history(scrape: &mut Scrape<'_>, state: &State) {
         "Captures that were past a limit",
         removed,
     );
-}
-
-/// Under the names that Prometheus's own libraries give them.
-fn own_process(scrape: &mut Scrape<'_>, started: SystemTime) {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    let status = Proc::own().status().ok();
-    let bytes = |field| {
-        status
-            .as_ref()
-            .and_then(|it| kibibytes(it.field(field)?))
-            .unwrap_or(0) as f64
-    };
-    let start = started.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let descriptors = Proc::own().descriptors().unwrap_or_default().len();
-    scrape.counter(
-        "process_cpu_seconds",
-        "CPU time of the daemon",
-        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9,
-    );
-    scrape.gauge(
-        "process_resident_memory_bytes",
-        "Resident memory",
-        bytes("VmRSS"),
-    );
-    scrape.gauge(
-        "process_resident_memory_max_bytes",
-        "Resident memory at its peak",
-        bytes("VmHWM"),
-    );
-    scrape.gauge("process_open_fds", "Open descriptors", descriptors as f64);
-    scrape.gauge(
-        "process_start_time_seconds",
-        "Start, since 1970",
-        start.as_secs_f64(),
-    );
-}
-
-fn kibibytes(text: &str) -> Option<u64> {
-    Some(text.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
-fn bpf_memory() -> u64 {
-    let descriptors = Proc::own().descriptors().unwrap_or_default();
-    let of_bpf =
-        (descriptors.iter()).filter(|it| it.1.to_string_lossy().starts_with("anon_inode:bpf-"));
-    // By id, since several descriptors can lead to one map.
-    let sizes = of_bpf.filter_map(|(name, _)| {
-        let info =
-            std::fs::read_to_string(format!("/proc/self/{}", name.replace("fd", "fdinfo"))).ok()?;
-        let id = info
-            .lines()
-            .find(|it| it.starts_with("map_id:") || it.starts_with("prog_id:"))?;
-        let bytes = info.lines().find_map(|it| it.strip_prefix("memlock:"))?;
-        Some((id.to_owned(), bytes.trim().parse::<u64>().ok()?))
-    });
-    std::collections::BTreeMap::from_iter(sizes).values().sum()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_count_of_a_recording_has_a_metric() {
-        let fields = serde_json::to_value(super::Stats::default()).unwrap();
-        let mut fields = Vec::from_iter(fields.as_object().unwrap().keys().map(String::as_str));
-        let all = fields.len();
-        fields.retain(|field| !super::COUNTS.iter().any(|it| it.0 == *field));
-        fields.sort_unstable();
-        // Sums over the reasons, and what is no count.
-        assert_eq!(
-            fields,
-            [
-                "context_lost",
-                "frequency",
-                "lost",
-                "mode",
-                "naming_behind",
-                "seconds",
-                "truncated"
-            ]
-        );
-        assert_eq!(all, fields.len() + super::COUNTS.len());
-    }
 }
