@@ -3,6 +3,7 @@
 //! That is its code, its unwind rules, its build id and its exported names. Its data is left out,
 //! so all processes give the same bytes.
 
+use awaitscope_proc::memory;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, U64, pod};
@@ -44,16 +45,15 @@ pub fn file_from_memory(
     let mut loaded = segments.iter().filter(|it| is(it, elf::PT_LOAD));
     loaded.find(|it| bias.wrapping_add(shift(it)) == code_origin)?;
 
-    let (mut file, mut budget) = (Vec::new(), MOST_BYTES);
+    let most = MOST_BYTES.min(memory::share(8) as u64);
+    let (mut file, mut budget) = (Vec::new(), most);
     for segment in segments {
         let is_constant = is(segment, elf::PT_LOAD) && !segment.p_flags(endian).contains(elf::PF_W);
         if !is_constant && !is(segment, elf::PT_DYNAMIC) {
             continue;
         }
         let (offset, length) = segment.file_range(endian);
-        let end = offset
-            .checked_add(length)
-            .filter(|&end| end <= MOST_BYTES)? as usize;
+        let end = offset.checked_add(length).filter(|&end| end <= most)? as usize;
         budget = budget.checked_sub(length)?;
         file.resize(file.len().max(end), 0);
         let bytes = &mut file[offset as usize..end];

@@ -58,4 +58,9 @@ pub enum Problem {
         "the debug info in {0} is damaged, or unpacks to an implausible size; replace the file"
     )]
     Damaged(PathBuf),
+    /// Of the debug info in this file.
+    #[error(
+        "the debug info in {0} unpacks to more than there is memory for; give awaitscope more, or a cache with room"
+    )]
+    TooLarge(PathBuf),
 }

@@ -5,9 +5,10 @@ use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 
+use awaitscope_proc::memory;
 use gimli::{EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfSection64;
-use object::{CompressionFormat, Endianness, Object, ObjectSection};
+use object::{CompressedData, CompressionFormat, Endianness, Object, ObjectSection};
 use typed_arena::Arena;
 
 use super::unpack::{SectionCache, Unpacked};
@@ -37,6 +38,8 @@ pub(crate) struct Storage {
     unpacked: Arena<Unpacked>,
     cache: Option<Arc<dyn SectionCache>>,
     unpacked_size: Cell<u64>,
+    /// The part of that for which there was no cache.
+    size_in_memory: Cell<u64>,
     pub problems: RefCell<Vec<Problem>>,
 }
 
@@ -135,7 +138,18 @@ impl<'a, 'f> Sections<'a, 'f> {
         self.allowance.set(left.filter(|_| total <= MOST_UNPACKED)?);
         self.storage.unpacked_size.set(total);
         let key = (self.file.version()).map(|file| format!("{file}-{}", section.index().0));
-        let unpacked = Unpacked::new(packed, self.storage.cache.as_deref().zip(key))?;
+        let cache = self.storage.cache.as_deref().zip(key);
+        let unpacked = Unpacked::in_file(packed, cache).or_else(|| self.in_memory(packed))?;
         Some(self.storage.unpacked.alloc(unpacked).bytes())
+    }
+
+    fn in_memory(&self, packed: CompressedData<'_>) -> Option<Unpacked> {
+        let total = self.storage.size_in_memory.get() + packed.uncompressed_size;
+        if total > memory::share(4) as u64 {
+            self.storage.report(Problem::TooLarge(self.path.into()));
+            return Some(Unpacked::InMemory(Vec::new()));
+        }
+        self.storage.size_in_memory.set(total);
+        Some(Unpacked::InMemory(packed.decompress().ok()?.into_owned()))
     }
 }

@@ -31,7 +31,7 @@ pub(super) enum Unpacked {
 
 impl Unpacked {
     /// `cache` comes with the section's name there.
-    pub fn new(
+    pub fn in_file(
         packed: CompressedData<'_>,
         cache: Option<(&dyn SectionCache, String)>,
     ) -> Option<Self> {
@@ -42,10 +42,7 @@ impl Unpacked {
             // SAFETY: as in `FileBytes::of`, and a cache does not write to its finished files.
             unsafe { Mmap::map(&file.ok()?) }.ok().map(Arc::new)
         });
-        match mapped.inspect(resident::watch) {
-            Some(mapped) => Some(Self::InFile(mapped)),
-            None => Some(Self::InMemory(packed.decompress().ok()?.into_owned())),
-        }
+        mapped.inspect(resident::watch).map(Self::InFile)
     }
 
     pub fn bytes(&self) -> &[u8] {

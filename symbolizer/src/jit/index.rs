@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use awaitscope_proc::memory;
+
 use super::lines::Lines;
 use super::{JitError, JitFrame, Span};
 
@@ -11,6 +13,10 @@ const MAX_BYTES: usize = 256 << 20;
 const ENTRY_BYTES: usize = 256;
 /// Past this many earlier neighbours an address gets no name, so that no file can stall the agent.
 const MAX_EXAMINED: usize = 4096;
+
+fn most_bytes() -> usize {
+    MAX_BYTES.min(memory::share(8))
+}
 
 #[derive(PartialEq, Eq)]
 pub struct Function {
@@ -111,9 +117,9 @@ impl Index {
         };
         self.bytes += entry.bytes();
         self.current.insert(start, entry);
-        match self.bytes {
-            0..=MAX_BYTES => Ok(()),
-            _ => self.forget_replaced(),
+        match self.bytes <= most_bytes() {
+            true => Ok(()),
+            false => self.forget_replaced(),
         }
     }
 
@@ -123,7 +129,7 @@ impl Index {
         for entry in replaced.flat_map(BTreeMap::into_values).flatten() {
             self.forget(&entry);
         }
-        let has_room = self.bytes <= MAX_BYTES / 4 * 3;
+        let has_room = self.bytes <= most_bytes() / 4 * 3;
         has_room.then_some(()).ok_or(JitError::TooLarge)
     }
 

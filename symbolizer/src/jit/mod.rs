@@ -76,7 +76,7 @@ pub enum JitError {
     #[error("it has a damaged record")]
     Damaged,
     /// The memory for one file's names is used up.
-    #[error("it describes too much code")]
+    #[error("it describes more code than there is memory for")]
     TooLarge,
 }
 

@@ -3,6 +3,7 @@
 
 use std::io::Read;
 
+use awaitscope_proc::memory;
 use lzma_rust2::XzReader;
 use object::{Object, ObjectSection};
 
@@ -25,7 +26,8 @@ pub(crate) fn unpack(binary: &Binary) -> Result<Option<Binary>, BinaryError> {
         return Ok(None);
     };
     let packed = section.data()?;
-    let most = LARGEST.min(packed.len() as u64 * MOST_GROWTH + MOST_PADDING);
+    let largest = LARGEST.min(memory::share(8) as u64);
+    let most = largest.min(packed.len() as u64 * MOST_GROWTH + MOST_PADDING);
     let mut bytes = Vec::new();
     // One that is cut off here has lost its section headers, which come last.
     XzReader::new_mem_limit(packed, false, DECODER_KIB)

@@ -1,5 +1,6 @@
 //! Finds and reads a binary's call frame information.
 
+use awaitscope_proc::memory;
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
     LittleEndian, UnwindContext, UnwindOffset, UnwindSection, Vendor,
@@ -62,7 +63,7 @@ impl<'a> EhFrameSource<'a> {
 pub(super) fn debug_frame(binary: &Binary, elf: &Elf<'_>, machine: Machine) -> Option<UnwindTable> {
     let data = elf.section_by_name(".debug_frame")?.compressed_data().ok();
     let most = MOST_DEBUG_FRAME_BYTES.min(MOST_DEBUG_FRAME_GROWTH * binary.bytes().len() as u64);
-    let data = data.filter(|it| it.uncompressed_size <= most)?;
+    let data = data.filter(|it| it.uncompressed_size <= most.min(memory::share(8) as u64))?;
     let bytes = data.decompress().ok()?;
     let mut section = DebugFrame::new(&bytes, LittleEndian);
     section.set_address_size(8);

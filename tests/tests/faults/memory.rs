@@ -86,6 +86,40 @@ fn so_it_does_with_frames_that_are_all_new() {
 }
 
 #[test]
+fn names_that_would_fill_the_memory_are_refused_with_a_warning() {
+    let _turn = turn();
+    let (cap, folder) = (MemoryCap::of(128), tempfile::tempdir().unwrap());
+    // A hole makes the file large enough for its section to pass as plausible.
+    let script = "truncate -s 200M zeros && objcopy --update-section .debug_info=zeros \"$0\" large \
+                  && objcopy --compress-debug-sections=zstd large app && truncate -s 1G app";
+    output(
+        Command::new("sh")
+            .args(["-c", script])
+            .arg(fixture("scatter"))
+            .current_dir(&folder),
+    );
+    let mut app = Target::start(&mut Command::new(folder.path().join("app")));
+    assert_eq!(app.read_line(), "ready");
+    let map = tempfile::TempPath::from_path(format!("/tmp/perf-{}.map", app.id()));
+    let lines = (1..1_000_000).map(|at| format!("{:x} 8 f{at}\n", at * 8));
+    fs::write(&map, String::from_iter(lines)).unwrap();
+
+    let record = Record::new()
+        .under(cap.words())
+        .under(["env", "AWAITSCOPE_CACHE_DIR="]);
+    let recording = record.args(["-F", "49"]).for_cpu_time(app.id(), 0.5);
+    assert!(recording.status.success() && cap.kills() == 0);
+    assert!(recording.count(|it| it.has("forge")) > 10);
+    for what in ["app unpacks to more", ".map: it describes more code"] {
+        assert!(
+            recording
+                .stderr
+                .contains(&format!("{what} than there is memory for"))
+        );
+    }
+}
+
+#[test]
 fn samples_that_wait_for_a_stalled_writer_are_bounded_and_counted() {
     let _turn = turn();
     let (cap, folder) = (MemoryCap::of(128), tempfile::tempdir().unwrap());
