@@ -1,6 +1,7 @@
 //! The `awaitscope` command. It is a library only so that the perf plugin and the fuzz targets
 //! can share its code, and has no stable interface.
 
+mod allocator;
 mod cache;
 mod capture;
 mod cli;

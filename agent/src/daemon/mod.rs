@@ -29,7 +29,7 @@ use self::state::State;
 use self::supervisor::Supervisor;
 use self::targets::{Finder, TIME_BETWEEN_SEARCHES};
 use crate::record::Precedence;
-use crate::{cli, console, target};
+use crate::{allocator, cli, console, target};
 
 /// Unless a query asks for one.
 const SHORTEST_TIME_BETWEEN_SAVES: Duration = Duration::from_secs(1);
@@ -55,6 +55,7 @@ pub fn run(arguments: &cli::Daemon) -> Result<ExitCode> {
         ));
         return Ok(ExitCode::SUCCESS);
     }
+    allocator::prefer_few_holes();
     Daemon::start(config)?.serve(arguments)?;
     Ok(ExitCode::SUCCESS)
 }

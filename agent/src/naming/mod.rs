@@ -30,6 +30,7 @@ pub use self::follower::{Follower, News, Progress};
 pub use self::managed::{LoadedModule, Managed, RuntimeId};
 pub use self::module_file::ModuleFile;
 use self::namer::Namer;
+use crate::allocator::give_back_free_memory;
 use crate::jit::Sampled;
 use crate::profile::{Activity, Frame, ProcessLabel, Profile, Sample, StackId, Thread};
 use crate::spent::Spent;
@@ -156,8 +157,12 @@ impl Naming {
             .spawn(move || {
                 let mut namer = Namer::new(profile, search, follower);
                 for (batch, bytes) in batches {
-                    let frees = (batch.iter())
-                        .any(|it| matches!(it, Message::ModuleGone(_) | Message::Renew));
+                    let frees = (batch.iter()).any(|it| {
+                        matches!(
+                            it,
+                            Message::ModuleGone(_) | Message::RuntimeGone(_) | Message::Renew
+                        )
+                    });
                     batch.into_iter().for_each(|message| namer.take(message));
                     unnamed.remove(bytes);
                     namer.rest_if_due();
@@ -205,14 +210,5 @@ impl Naming {
         drop(self.work);
         let profile = self.thread.join();
         profile.map_err(|_| anyhow!("naming the frames failed; please report the message above"))
-    }
-}
-
-/// glibc keeps freed pages that lie between used ones, so a burst of programs would stay resident.
-pub fn give_back_free_memory() {
-    // SAFETY: it takes the allocator's own locks, and touches only free memory.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

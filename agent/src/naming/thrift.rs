@@ -51,7 +51,7 @@ impl Thrift {
             (self.addresses, self.last_rest) = (0, Instant::now());
             modules.values_mut().for_each(ModuleNames::drop_cache);
             resident::release();
-            super::give_back_free_memory();
+            crate::allocator::give_back_free_memory();
         }
     }
 }

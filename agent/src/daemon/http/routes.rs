@@ -300,7 +300,7 @@ impl Exchange<'_> {
         let turn = Arc::clone(self.worker).acquire_owned().await;
         blocking(move || {
             let reply = work();
-            crate::naming::give_back_free_memory();
+            crate::allocator::give_back_free_memory();
             drop(turn);
             reply
         })
