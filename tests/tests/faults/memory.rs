@@ -100,7 +100,7 @@ fn names_that_would_fill_the_memory_are_refused_with_a_warning() {
     );
     let mut app = Target::start(&mut Command::new(folder.path().join("app")));
     assert_eq!(app.read_line(), "ready");
-    let map = tempfile::TempPath::from_path(format!("/tmp/perf-{}.map", app.id()));
+    let map = tempfile::TempPath::try_from_path(format!("/tmp/perf-{}.map", app.id())).unwrap();
     let lines = (1..1_000_000).map(|at| format!("{:x} 8 f{at}\n", at * 8));
     fs::write(&map, String::from_iter(lines)).unwrap();
 
