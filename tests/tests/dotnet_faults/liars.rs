@@ -56,12 +56,20 @@ impl Honest {
 
     /// The daemon goes on naming and joining the samples of both.
     fn assert_profiled_by(&self, daemon: &Daemon) {
+        // A daemon samples a runtime at once, before it knows that one's heap.
+        daemon.wait_for_samples("mode=cpu", &["Routes.Left", "Work.ForLeft"], 10);
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
         let query = format!("mode=cpu&from={now}");
         daemon.wait_for_samples(&query, &["Routes.Left", "Work.ForLeft"], 60);
         daemon.wait_for_samples(&query, &["Routes.Right", "Work.ForRight"], 60);
         daemon.wait_for_samples(&query, &SPAWNED, 20);
-        assert_routed(&daemon.stacks("mode=cpu"), "Routes");
+        assert_routed(&daemon.stacks(&query), "Routes");
+        for crossed in [
+            ["Routes.Left", "Work.ForRight"],
+            ["Routes.Right", "Work.ForLeft"],
+        ] {
+            assert_eq!(daemon.count("mode=cpu", &crossed), 0);
+        }
     }
 }
 
