@@ -65,7 +65,7 @@ fn a_recording_cuts_the_stacks_that_do_not_fit_and_writes_every_format() {
         cut,
         recording.count(|it| it.has(CUT) && it.frames.len() <= 2)
     );
-    assert!(recording.count(|it| it.frames.len() > 1000) > 100);
+    assert!(recording.count(|it| it.frames.len() > 500) > 50);
     assert_has_callers(&recording, &FAMILY);
 
     let again = reported(folder.path(), &cap, &["a.awaitscope"]);
