@@ -43,6 +43,10 @@ fn assert_routes(recording: &Recording, least: u64) -> f64 {
         // A task from just before the attach knows only where it was spawned.
         let early = (score.wrong).extract_if(.., |stack| path(stack) == ["quote", "price", leaf]);
         score.unknown += early.map(|stack| stack.count).sum::<u64>();
+        // perf's frame pointers skip the caller of a leaf that has not made its frame yet.
+        let is_in_prologue = |stack: &mut Stack| stack.within("shop::") == [route, "quote", leaf];
+        let skipped = score.wrong.extract_if(.., is_in_prologue);
+        score.unknown += skipped.map(|stack| stack.count).sum::<u64>();
         score.assert_good(route, least);
         score.right as f64
     });
