@@ -130,11 +130,10 @@ impl Capture {
         walk_end: &'static str,
         reason: Option<&'static str>,
     ) {
-        let bytes = sample.bytes();
-        if !self.backlog.has_room(self.unsent_bytes, bytes) {
+        if !self.backlog.has_room(self.unsent_bytes, &sample) {
             return self.stats.lose_unnamed(sample.spent);
         }
-        self.unsent_bytes += bytes;
+        self.unsent_bytes += sample.bytes();
         (self.stats).count(&sample.stack, sample.spent, walk_end, reason);
         self.shared.outbox.push(Message::Sample(sample));
     }

@@ -8,6 +8,7 @@ use awaitscope_proc::memory;
 use awaitscope_stitch::Step;
 
 use super::{JoinedSample, Message, Place};
+use crate::spent::Spent;
 
 const MOST_BYTES: usize = 1 << 30;
 /// Some 300 frames. Larger samples get only half of the room, so that they cannot crowd out the others.
@@ -35,10 +36,20 @@ impl Backlog {
         Self { most, ..self }
     }
 
-    /// Whether a sample of `bytes` fits, after others that are still `unsent`.
-    pub fn has_room(&self, unsent: usize, bytes: usize) -> bool {
-        let parts = if bytes > LARGE_SAMPLE_BYTES { 2 } else { 1 };
-        self.bytes.load(Relaxed) + unsent + bytes <= self.most / parts
+    /// Whether `sample` fits, after others that are still `unsent`.
+    pub fn has_room(&self, unsent: usize, sample: &JoinedSample) -> bool {
+        let bytes = sample.bytes();
+        let quarters = match sample.spent {
+            _ if bytes > LARGE_SAMPLE_BYTES => 2,
+            Spent::Cpu => 4,
+            // An app decides how many waits it tells of, and the clock how many samples there are.
+            _ => 3,
+        };
+        self.bytes.load(Relaxed) + unsent + bytes <= self.most / 4 * quarters
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes.load(Relaxed) > self.most
     }
 
     /// Returns what to [`remove`](Self::remove) once they are named.

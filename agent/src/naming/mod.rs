@@ -195,7 +195,7 @@ impl Naming {
 
     /// For one that can.
     pub fn wait_for_room(&self) {
-        while !self.backlog.has_room(0, 0) && !self.has_ended() {
+        while self.backlog.is_full() && !self.has_ended() {
             std::thread::sleep(Duration::from_millis(5));
         }
     }

@@ -1,4 +1,5 @@
-//! Targets that a signal has stopped, as a debugger or a paused container does.
+//! Targets that a signal has stopped, as a debugger or a paused container does. These tests mostly wait,
+//! so they take no turn.
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -19,7 +20,6 @@ fn set_stopped(pids: [u32; 2], stop: bool) {
 
 #[test]
 fn each_command_ends_and_leaves_them_stopped() {
-    let _turn = turn();
     let (tokio, dotnet) = (Target::scene(&["waits-parked"]), dotnet_app());
     let (running, stopped) = (Target::scene(&["generations"]), [tokio.id(), dotnet.id()]);
     set_stopped(stopped, true);
@@ -56,7 +56,6 @@ fn each_command_ends_and_leaves_them_stopped() {
 
 #[test]
 fn their_callers_come_back_when_they_go_on() {
-    let _turn = turn();
     let (tokio, dotnet) = (Target::scene(&["generations"]), dotnet_app());
     let pids = [tokio.id(), dotnet.id()];
     set_stopped(pids, true);

@@ -61,7 +61,7 @@ fn record(others: &[Target], mode: &str, megabytes: u64, is_done: impl Fn() -> b
     let recording = recorder.interrupt();
     assert!(recording.status.success(), "{}", recording.stderr);
     assert_right(&recording);
-    assert_eq!(recording.stat("lost"), 0);
+    assert_eq!(recording.stat("lost"), 0, "{}", recording.stderr);
     recording
 }
 
