@@ -28,7 +28,7 @@ const LABEL_BYTES: usize = 4 << 20;
 
 /// The limits on memory are for an agent that may have a gigabyte. With less, they are divided by this.
 pub fn shortage() -> usize {
-    (1_000_000_000 / memory::share(1).max(1)).clamp(1, 16)
+    (1_000_000_000 / memory::limit().max(1)).clamp(1, 16)
 }
 
 #[derive(Clone, Copy)]

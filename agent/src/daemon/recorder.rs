@@ -11,7 +11,7 @@ use std::time::Duration;
 use awaitscope_ebpf::now;
 use tokio::sync::oneshot;
 
-use super::history::{Date, JUMP};
+use super::history::{Date, has_jumped};
 use super::state::State;
 use crate::naming::{Follower, Message, News, Progress};
 use crate::profile::Profile;
@@ -125,12 +125,11 @@ impl Recorder {
         let at = self.now();
         let age = at.after(self.capture_began);
         let expected = self.capture_began.date.of_day + age;
-        let jump = (at.date.of_day.duration_since(expected)).unwrap_or_else(|back| back.duration());
         let window_is_due = self.window_is_due(at);
         // A window ends with the capture, so two that are nearly due go together.
         let slack = if window_is_due { SLACK } else { Duration::ZERO };
         let is_full = self.state.capture_is_full(age + slack);
-        let ends_capture = is_last || is_full || jump > JUMP;
+        let ends_capture = is_last || is_full || has_jumped(at.date.of_day, expected);
         let ends_window = ends_capture || window_is_due || std::mem::take(&mut self.has_new_sink);
         if ends_capture {
             self.capture_began = at;

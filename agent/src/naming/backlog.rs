@@ -5,9 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awaitscope_proc::memory;
-use awaitscope_stitch::Step;
 
-use super::{JoinedSample, Message, Place};
+use super::{JoinedSample, Message, step_bytes};
 use crate::spent::Spent;
 
 const MOST_BYTES: usize = 1 << 30;
@@ -70,11 +69,9 @@ impl Backlog {
 
 impl JoinedSample {
     pub fn bytes(&self) -> usize {
-        let stacks = std::iter::once(&self.stack).chain(&self.physical);
-        let steps: usize = stacks.map(|stack| stack.steps.capacity()).sum();
         let addresses = self.jit.as_ref().map_or(0, |it| it.addresses.capacity());
         size_of::<Message>()
-            + steps * size_of::<Step<Place>>()
+            + step_bytes(&self.stack, self.physical.as_ref())
             + (self.kernel.capacity() + addresses) * size_of::<u64>()
     }
 }

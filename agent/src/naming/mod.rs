@@ -22,7 +22,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use awaitscope_stitch::LogicalStack;
+use awaitscope_stitch::{LogicalStack, Step};
 use awaitscope_symbolizer::{DebugSearch, FileOffset};
 
 pub use self::backlog::Backlog;
@@ -105,6 +105,12 @@ impl JoinedSample {
             weight,
         }
     }
+}
+
+/// What the two stacks of a sample take on the heap.
+fn step_bytes(stack: &LogicalStack<Place>, physical: Option<&LogicalStack<Place>>) -> usize {
+    let steps = stack.steps.capacity() + physical.map_or(0, |it| it.steps.capacity());
+    steps * size_of::<Step<Place>>()
 }
 
 pub enum Message {

@@ -1,9 +1,9 @@
 //! Most CPU samples have the addresses of a recent one, and so its stacks in the profile.
 
-use awaitscope_stitch::{LogicalStack, Step};
+use awaitscope_stitch::LogicalStack;
 use rustc_hash::FxHashMap;
 
-use super::{JoinedSample, Place};
+use super::{JoinedSample, Place, step_bytes};
 use crate::profile::StackId;
 
 /// Past this all are forgotten, and the frequent ones soon come back.
@@ -35,9 +35,9 @@ impl Shape {
     }
 
     fn bytes(&self) -> usize {
-        let stacks = std::iter::once(&self.stack).chain(&self.physical);
-        let steps: usize = stacks.map(|stack| stack.steps.capacity()).sum();
-        size_of::<Self>() + steps * size_of::<Step<Place>>() + size_of_val(&*self.kernel)
+        size_of::<Self>()
+            + step_bytes(&self.stack, self.physical.as_ref())
+            + size_of_val(&*self.kernel)
     }
 }
 

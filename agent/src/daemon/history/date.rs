@@ -4,8 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// The time of day has been set if it is this far from where a steady clock puts it.
-pub const JUMP: Duration = Duration::from_secs(1);
+/// Whether the time of day has been set, if a steady clock puts it at `expected`.
+pub fn has_jumped(of_day: SystemTime, expected: SystemTime) -> bool {
+    const JUMP: Duration = Duration::from_secs(1);
+    (of_day.duration_since(expected)).unwrap_or_else(|back| back.duration()) > JUMP
+}
 
 /// A moment by the time of day, and by a clock that nobody can set.
 #[derive(Clone, Copy)]
@@ -29,8 +32,7 @@ impl Date {
     /// Its time of day by the clock as it goes `now`.
     pub fn as_of(self, now: Self) -> SystemTime {
         let counted_back = now.of_day - now.since(self);
-        let jump = (counted_back.duration_since(self.of_day)).unwrap_or_else(|it| it.duration());
-        match jump > JUMP {
+        match has_jumped(self.of_day, counted_back) {
             true => counted_back.max(SystemTime::UNIX_EPOCH),
             false => self.of_day,
         }

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use awaitscope_proc::memory;
 use serde::Serialize;
 
-pub use self::date::{Date, JUMP};
+pub use self::date::{Date, has_jumped};
 pub use self::folder::Folder;
 use self::folder::{Found, Growing};
 pub use self::settings::Settings;
