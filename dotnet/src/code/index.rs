@@ -19,6 +19,8 @@ struct Stay {
     times: Range<u64>,
     /// The latest event about it. Events of different threads come out of order.
     seen: u64,
+    /// Its unload is all that is known, so its load can still be on the way.
+    lacks_start: bool,
     code: Arc<Code>,
 }
 
@@ -79,8 +81,12 @@ impl Index {
                 if Arc::ptr_eq(&stay.code, code) {
                     known = true;
                     if sighting == Sighting::Loaded {
-                        stay.times.start = stay.times.start.min(time);
+                        let is_first = stay.lacks_start && !is_news;
+                        if is_first || time < stay.times.start {
+                            stay.times.start = time;
+                        }
                     }
+                    stay.lacks_start = false;
                     if is_news {
                         (stay.times.end, stay.seen) = (end, time);
                     }
@@ -98,6 +104,7 @@ impl Index {
                     addresses: addresses.clone(),
                     times: start..end,
                     seen: time,
+                    lacks_start: sighting == Sighting::Unloaded,
                     code: code.clone(),
                 });
             }

@@ -79,6 +79,18 @@ fn listed_code_was_always_there_and_loaded_code_was_not() {
     assert_eq!(names(50), ["", "Listed", "New", ""]);
 }
 
+/// The finalizer's thread unloads a dynamic method, and its events can be sent first.
+#[test]
+fn a_load_counts_that_comes_after_its_unload() {
+    let body = method("Brief", 0x1000, 0x10, 2);
+    for (load, expected) in [(20, ["", "Brief", ""]), (40, ["Brief"; 3])] {
+        let mut map = CodeMap::default();
+        apply(&mut map, UNLOAD, 30, &body);
+        apply(&mut map, LOAD, load, &body);
+        assert_eq!([15, 25, 45].map(|time| name(&map, 0x1000, time)), expected);
+    }
+}
+
 #[test]
 fn the_false_frame_of_a_replaced_method_is_dropped() {
     let mut map = CodeMap::default();

@@ -73,10 +73,13 @@ async fn code_from_before_and_after_the_attach_is_known() {
         for command in ["loop", "precompiled", "dynamic"] {
             run(&mut app, command);
         }
-        let mut loaded = 0;
+        // Its unload is an event of another thread, and can come first.
+        let mut loaded = u64::MAX;
         for_each_event(&stop(session).await, |event| {
-            if map.apply(&event).is_some_and(|it| it.name == "ShortLived") {
-                loaded = event.time;
+            map.apply(&event);
+            let told = CodeMap::default().apply(&event);
+            if told.is_some_and(|it| it.name == "ShortLived") {
+                loaded = loaded.min(event.time);
             }
         });
         let now = u64::MAX - 1;
