@@ -74,6 +74,16 @@ pub fn find(roles: &[Role]) -> Found {
     found
 }
 
+/// How many frames are left without the methods whose ends resumed the innermost one. Its box would
+/// mark that place, but the JIT can inline it, and the walk can step over it.
+pub fn innermost_chain(roles: &[Role]) -> usize {
+    let after = |from: usize, is: fn(Role) -> bool| (from..roles.len()).find(|&it| is(roles[it]));
+    after(0, |role| role.is_work() || role == Role::Context)
+        .and_then(|resumed| after(resumed, |role| role == Role::Dispatcher))
+        .filter(|&resumer| after(resumer, Role::is_work).is_some())
+        .unwrap_or(roles.len())
+}
+
 fn visible_machine(inner: &[Role]) -> Option<Boundary> {
     (inner.last() == Some(&Role::MoveNext)).then(|| Boundary::Machine {
         frame: inner.len() - 1,
@@ -137,7 +147,7 @@ fn at_runtime_task(inner: &[Role], outer: &[Role]) -> Boundary {
 #[cfg(test)]
 mod tests {
     use super::Role::*;
-    use super::{Boundary, find};
+    use super::{Boundary, find, innermost_chain};
 
     #[test]
     fn the_innermost_boundary_counts() {
@@ -190,6 +200,20 @@ mod tests {
         ] {
             assert_eq!(find(roles).boundary, boundary, "{roles:?}");
         }
+    }
+
+    #[test]
+    fn a_method_that_has_ended_does_not_call_the_one_that_it_resumes() {
+        let ended = [Dispatcher, Plumbing, MoveNext, Context, Box, Dispatcher];
+        for resumed in [
+            &[Plumbing, MoveNext, BoxCallback, Context, Box][..],
+            &[Plumbing, Dispatcher, MoveNext, Context],
+            &[Plumbing, MoveNext],
+            &[Plumbing, Context],
+        ] {
+            assert_eq!(innermost_chain(&[resumed, &ended].concat()), resumed.len());
+        }
+        assert_eq!(innermost_chain(&ended), ended.len());
     }
 
     #[test]

@@ -164,7 +164,11 @@ impl Heap {
         let (running, kept) = match activity(&mut picker, !sample.evidence.is_empty()) {
             Ok(Activity::Async(running, kept)) => (running, kept),
             Ok(Activity::Plain(context)) => {
-                let frames = handlers::fold(&mut picker.view, sample.frames);
+                let kept = match context {
+                    Context::Dispatcher => boundary::innermost_chain(&roles),
+                    _ => roles.len(),
+                };
+                let frames = handlers::fold(&mut picker.view, &sample.frames[..kept]);
                 return unjoined(context, frames, None);
             }
             Err(shortfall) => {

@@ -47,7 +47,7 @@ pub use lessons::{Hint, Layout, Lesson, Shape};
 pub use outcome::{AsyncMethod, Joined, Place, Shortfall};
 pub use target::Target;
 
-pub(crate) use boundary::{Boundary, find as find_boundary};
+pub(crate) use boundary::{Boundary, find as find_boundary, innermost_chain};
 pub(crate) use catalog::Catalog;
 pub(crate) use definitions::Definitions;
 pub(crate) use globals::Collector;

@@ -6,7 +6,7 @@ use super::history::{History, TaskIndex, Wait};
 use super::origin::{Method, is_of_task};
 use crate::async_profiler::Frame;
 use crate::code::CodeMap;
-use crate::heap::{Boundary, Role, find_boundary};
+use crate::heap::{Boundary, Role, find_boundary, innermost_chain};
 use crate::task_events::event::Operation;
 
 /// Damaged events can make a circle.
@@ -298,16 +298,6 @@ impl History {
         let (address, time) = self.tasks[task].seen_at?;
         Some(Frame::at(address, time, code).running())
     }
-}
-
-/// How many frames are left without the tasks whose ends resumed the innermost one. Its box would
-/// mark that place, but the walk can step over it.
-fn innermost_chain(roles: &[Role]) -> usize {
-    let after = |from: usize, role| (from..roles.len()).find(|&it| roles[it] == role);
-    let resumer = after(0, Role::Context).and_then(|context| after(context, Role::Dispatcher));
-    resumer
-        .filter(|&it| after(it, Role::MoveNext).is_some())
-        .unwrap_or(roles.len())
 }
 
 /// The runtime calls a `catch` or `finally` block from under the frames that threw. Here it takes
