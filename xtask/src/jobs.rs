@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::shell::target;
 use crate::timing;
@@ -104,8 +104,23 @@ impl Job {
         }
         verdict
             .map(drop)
-            .with_context(|| path.display().to_string())
+            .map_err(|error| anyhow!("{}: {error:#}{}", path.display(), panics(&output)))
     }
+}
+
+/// Where and why tests have failed. It goes at the very end, which is all that some CI services show.
+fn panics(output: &str) -> String {
+    const MOST_PANICS: usize = 4;
+    const MOST_LINES: usize = 5;
+    const MOST_CHARACTERS: usize = 900;
+    let is_message = |line: &&str| !line.is_empty() && !line.starts_with("stack backtrace:");
+    let starts = output.split("\nthread '").skip(1).take(MOST_PANICS);
+    let messages = starts.map(|rest| {
+        let lines = rest.lines().take_while(is_message).take(MOST_LINES);
+        let lines = lines.map(|line| String::from_iter(line.chars().take(MOST_CHARACTERS)));
+        format!("\n    '{}", Vec::from_iter(lines).join("\n      "))
+    });
+    messages.collect()
 }
 
 struct End {
@@ -191,6 +206,12 @@ mod tests {
         let reader = File::open(&log)?;
         std::fs::remove_file(log)?;
         follow(child, reader, Some(Duration::from_secs(patience)), false)?.check()
+    }
+
+    #[test]
+    fn a_failure_is_summed_up_by_its_panics() {
+        let output = "said\n\nthread 'one' panicked at a.rs:1:\nwhy\nstack backtrace:\n 0: f\n";
+        assert_eq!(panics(output), "\n    'one' panicked at a.rs:1:\n      why");
     }
 
     #[test]
