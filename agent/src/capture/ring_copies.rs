@@ -3,6 +3,7 @@
 //! Through a mapping, each read of a hole would fill it with a page that is charged to the agent,
 //! and that stays for as long as the app does.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 
+use awaitscope_proc::memory;
 use awaitscope_protocol::layout::SLOT_BYTES;
 use awaitscope_protocol::tasks::Slot;
 use awaitscope_protocol::{ChainEntry, ChainId, Chains, TaskId};
@@ -28,6 +30,11 @@ const COPIES: Rate = Rate {
 };
 const WORDS_PER_COPY: usize = 64;
 const SLOTS_AT_ONCE: usize = 256;
+/// What a task or a branch takes until its wait is summed.
+const BYTES_PER_OPEN_SLOT: usize = 448;
+/// Open tasks may have half of the memory beyond this, which is left to all else.
+const SPARED_BYTES: usize = 64 << 20;
+const FEWEST_OPEN_SLOTS: usize = 1 << 14;
 
 /// The entries of a chain table that were asked for. They never change.
 pub struct ChainCopies {
@@ -96,6 +103,8 @@ impl Chains for ChainCopies {
 pub struct SlotCopies<'a> {
     pub file: &'a RingFile,
     pub rings: usize,
+    /// Counts the tasks and branches that there is no memory for.
+    pub unread: &'a Cell<u64>,
 }
 
 impl SlotCopies<'_> {
@@ -112,6 +121,8 @@ impl Slots for SlotCopies<'_> {
         let used = used.min(self.file.slots() as u64) as usize;
         let mut room = vec![[0; SLOT_BYTES]; 3 * SLOTS_AT_ONCE];
         let id = |slot: &[u8; SLOT_BYTES]| u64::from_le_bytes(slot.as_chunks().0[0]);
+        let bytes = memory::limit().saturating_sub(SPARED_BYTES) / 2;
+        let mut left = FEWEST_OPEN_SLOTS.max(bytes / BYTES_PER_OPEN_SLOT);
         for first in (0..used).step_by(SLOTS_AT_ONCE) {
             let count = SLOTS_AT_ONCE.min(used - first);
             let (before, rest) = room[..3 * count].split_at_mut(count);
@@ -124,7 +135,13 @@ impl Slots for SlotCopies<'_> {
             self.copy(first, slots);
             self.copy(first, after);
             for ((before, slot), after) in before.iter().zip(&*slots).zip(&*after) {
-                if id(before) != 0 && id(before) == id(after) {
+                if id(before) == 0 || id(before) != id(after) {
+                    continue;
+                }
+                if left == 0 {
+                    self.unread.update(|count| count + 1);
+                } else {
+                    left -= 1;
                     visit(&Slot::from_bytes(slot));
                 }
             }

@@ -97,7 +97,7 @@ impl Lost {
         ];
         let counted = counted.into_iter().filter(|&(count, _)| count > 0);
         let late = "garbage collections left no time to read the whole heap, so tasks are missing; try again";
-        let full = "the tasks do not fit in the memory that one runtime may take, so some are missing or cut short; raise the limit on memory";
+        let full = "the tasks do not fit in the memory that one process's tasks may take, so some are missing or cut short; raise the limit on memory";
         (counted.map(|(count, words)| format!("{count} {words}")))
             .chain(self.out_of_time.then(|| late.into()))
             .chain(self.out_of_memory.then(|| full.into()))

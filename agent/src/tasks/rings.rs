@@ -19,9 +19,11 @@ pub fn list(
     search: impl FnOnce() -> Result<DebugSearch>,
     listing: &mut Listing,
 ) -> Result<bool> {
-    let Some(messages) = parked(pid, &mut listing.lost.table_full)? else {
+    let Some(parked) = parked(pid)? else {
         return Ok(false);
     };
+    listing.lost.table_full = parked.refused;
+    listing.lost.out_of_memory |= parked.unread > 0;
     let view = View {
         stacks: Stacks::Logical,
         lines: true,
@@ -31,7 +33,7 @@ pub fn list(
         search()?,
         None,
     )?;
-    naming.send(messages);
+    naming.send(parked.messages);
     let profile = naming.finish()?;
     warn_of_problems(&profile);
     for (_, stack, count) in profile.stacks() {

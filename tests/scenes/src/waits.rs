@@ -21,12 +21,14 @@ pub fn play(scene: &str) {
         _ => Builder::new_multi_thread(),
     };
     let runtime = builder.worker_threads(2).enable_all().build().unwrap();
-    if scene == "waits-parked" {
-        runtime.block_on(park());
+    match scene {
+        "waits-parked" => runtime.block_on(park(10_000)),
+        "waits-crowded" => runtime.block_on(park(200_000)),
+        _ => {}
     }
     if scene == "waits-command" {
         runtime.block_on(traced(timed("route", route())));
-        runtime.block_on(park());
+        runtime.block_on(park(10_000));
         return eprintln!("measured {}", MEASURED.lock().unwrap().join(" "));
     }
     println!("ready");
@@ -155,9 +157,9 @@ async fn detaches() {
 }
 
 /// Returns once all have suspended.
-async fn park() {
+async fn park(at_semaphore: usize) {
     static CLOSED: Semaphore = Semaphore::const_new(0);
-    for _ in 0..10_000 {
+    for _ in 0..at_semaphore {
         spawn(wants_permit(&CLOSED));
     }
     for _ in 0..3 {

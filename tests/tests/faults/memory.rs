@@ -155,6 +155,30 @@ fn samples_that_wait_for_a_stalled_writer_are_bounded_and_counted() {
 }
 
 #[test]
+fn tasks_that_do_not_fit_are_left_out_and_told_of() {
+    let _turn = turn();
+    let (cap, app) = (MemoryCap::of(128), Target::scene(&["waits-crowded"]));
+    let settings = format!("[targets]\npids = [{}]", app.id());
+    let setup = DaemonSetup::new(&settings).under(cap.words());
+    let mut daemon = setup.start();
+    let reply = eventually("a list", || {
+        Some(daemon.get(&format!("/api/v1/tasks?pid={}", app.id()))).filter(|it| it.status == 200)
+    });
+    let list: serde_json::Value = serde_json::from_str(&reply.text()).unwrap();
+    // Each has a branch too.
+    assert!((25_000..50_000).contains(&list["tasks"].as_u64().unwrap()));
+    assert_eq!(list["lost"]["out_of_memory"], true);
+    assert!(daemon.stop().success());
+
+    let record = Record::new().under(cap.words()).args(["--mode", "wait"]);
+    let recording = record.pid(app.id()).start().interrupt();
+    assert!(recording.status.success() && cap.kills() == 0);
+    let unread = recording.stats["waits_lost_by"]["too_many_tasks"].as_u64();
+    assert!((300_000..350_000).contains(&unread.unwrap()));
+    assert!(recording.count(|it| it.has("scenes::waits::wants_permit")) > 0);
+}
+
+#[test]
 fn a_daemon_serves_its_other_targets_and_refuses_what_is_too_large() {
     let _turn = turn();
     let cap = MemoryCap::of(128);

@@ -13,7 +13,6 @@ use awaitscope_symbolizer::FileOffset;
 use super::labels::{self, Joiner, Labels, RingNames};
 use super::timed::read_open;
 use crate::capture::modules::Modules;
-use crate::capture::ring_copies::SlotCopies;
 use crate::capture::ring_file::mapped_rings;
 use crate::capture::ring_search::{MAX_RINGS, open_own};
 use crate::capture::ring_set::Share;
@@ -23,9 +22,17 @@ use crate::profile::ProcessLabel;
 use crate::spent::Spent;
 use crate::target::{self, Root};
 
-/// Samples that count the innermost frames of the tasks that do not run, after what names them.
-/// `None` if the process has no ring. Adds to `refused` how often a table was full.
-pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
+pub struct Parked {
+    /// Samples that count the innermost frames of the tasks that do not run, after what names them.
+    pub messages: Vec<Message>,
+    /// How often a table was full.
+    pub refused: u64,
+    /// The tasks and branches that there was no memory for.
+    pub unread: u64,
+}
+
+/// `None` if the process has no ring.
+pub fn parked(pid: Pid) -> Result<Option<Parked>> {
     let mapped = mapped_rings(pid).take(MAX_RINGS);
     let files = mapped.filter_map(|mapped| open_own(pid, &mapped).transpose());
     let files = files.collect::<Result<Vec<_>>>()?;
@@ -33,16 +40,18 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
     let process = ProcessLabel::new(pid.0, name);
     let (mut code, mut labels, mut messages) = (Code::of(pid)?, Labels::default(), Vec::new());
     let (mut share, rings) = (Share::new(pid), files.len());
+    let (mut refused, mut unread) = (0u64, 0);
     share.allowance.is_last = true;
     for file in &files {
-        *refused = refused.saturating_add(file.ring().header().slots_refused.load(Relaxed));
+        refused = refused.saturating_add(file.ring().header().slots_refused.load(Relaxed));
         if file.slots() == 0 {
             console::warn(format_args!(
                 "a ring of process {pid} has no table of tasks; build the app with a newer SDK"
             ));
         }
         let mut counts = SeededMap::<_, u64>::default();
-        let open = read_open(SlotCopies { file, rings }, [0, 0], Some(pid));
+        let (open, more_unread) = read_open(file, rings, [0, 0], Some(pid));
+        unread += more_unread;
         for task in open.iter().filter(|task| task.state < state::RUNNING) {
             for leaf in &task.leaves {
                 let kind = (&leaf.stack, task.state, task.awaits_child);
@@ -81,7 +90,11 @@ pub fn parked(pid: Pid, refused: &mut u64) -> Result<Option<Vec<Message>>> {
             messages.push(Message::Sample(sample));
         }
     }
-    Ok((!files.is_empty()).then_some(messages))
+    Ok((!files.is_empty()).then_some(Parked {
+        messages,
+        refused,
+        unread,
+    }))
 }
 
 /// What a process has mapped now.

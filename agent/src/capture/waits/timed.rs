@@ -1,5 +1,6 @@
 //! The timing of one ring's waits, from its first lease to the end of the recording.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -40,6 +41,7 @@ pub struct Timed {
     /// The nanoseconds that were passed on, and the sums that were more than there can have been.
     passed: u64,
     impossible: u64,
+    unread_tasks: u64,
     /// The lease had lapsed at the end.
     has_lapsed: bool,
     /// The start of the present lease, by the app's clock.
@@ -67,6 +69,7 @@ impl Timed {
             started: Instant::now(),
             passed: 0,
             impossible: 0,
+            unread_tasks: 0,
             has_lapsed: false,
             began,
             ticks: [0; 2],
@@ -166,7 +169,8 @@ impl Timed {
         if !has_lease {
             return (time, Vec::new());
         }
-        let mut open = read_open(SlotCopies { file, rings }, [self.began, time], process);
+        let (mut open, unread) = read_open(file, rings, [self.began, time], process);
+        self.unread_tasks = unread;
         follow_sets(&mut open, &mut self.names);
         (time, open)
     }
@@ -186,6 +190,7 @@ impl Timed {
             self.leases.abs_diff(1).max(self.has_lapsed.into()),
         );
         total.lose("too_many_waits", self.waits.overflowed);
+        total.lose("too_many_tasks", self.unread_tasks);
         total.lose("impossible", self.impossible);
     }
 }
@@ -205,11 +210,25 @@ fn counts(ring: Ring<'_>) -> [u64; 2] {
     [losses(ring).records_dropped, refused]
 }
 
-pub fn read_open(table: SlotCopies<'_>, times: [u64; 2], process: Option<Pid>) -> Vec<OpenTask> {
+/// The tasks of one of a process's `rings`, and how many there was no memory for.
+pub fn read_open(
+    file: &RingFile,
+    rings: usize,
+    times: [u64; 2],
+    process: Option<Pid>,
+) -> (Vec<OpenTask>, u64) {
     let memory = process.and_then(|pid| Proc(pid.0).open("mem").ok());
-    open_tasks(table, times, |address, words| {
-        (memory.as_ref()).is_some_and(|memory| read_words(memory, address, words))
-    })
+    let unread = &Cell::new(0);
+    let open = open_tasks(
+        SlotCopies {
+            file,
+            rings,
+            unread,
+        },
+        times,
+        |address, words| (memory.as_ref()).is_some_and(|memory| read_words(memory, address, words)),
+    );
+    (open, unread.get())
 }
 
 fn read_words(memory: &File, address: u64, words: &mut [u64]) -> bool {
