@@ -9,6 +9,7 @@ use awaitscope_dotnet_sdk::Sdk;
 use awaitscope_tests::{
     Diagnosis, Record, Recording, Stack, Target, agent, eventually, fixture, program,
 };
+use rustix::process::Signal;
 
 const BLOCKED: &str = "[blocked]";
 const RUNNABLE: &str = "[runnable]";
@@ -257,4 +258,30 @@ fn dotnet_tasks_show_where_they_block_and_idle_threads_do_not() {
             round.assert_none_idle(is_expected);
         }
     }
+}
+
+#[test]
+fn a_dotnet_thread_that_is_blocked_for_longer_than_its_session_keeps_its_names() {
+    let sdk = Sdk::version(8);
+    let app = sdk.project("tests/dotnet-apps/blocks").build();
+    let sockets = tempfile::tempdir().unwrap();
+    let mut target = start(sdk.command(&app).env("TMPDIR", sockets.path()));
+    // An accepted connection is listed with the path of its listener.
+    let connections = || {
+        let all = std::fs::read_to_string("/proc/net/unix").unwrap();
+        all.matches(sockets.path().to_str().unwrap()).count() - 1
+    };
+    let record = Record::new().args(["--mode", "wait"]);
+    let mut recorder = record.pid(target.id()).start();
+    target.nudge();
+    while target.read_line() != "done" {}
+    recorder.signal(Signal::STOP);
+    eventually("the sessions' end", || (connections() == 0).then_some(()));
+    recorder.signal(Signal::CONT);
+    recorder.wait_for("awaitscope was stopped");
+    eventually("new sessions", || (connections() > 0).then_some(()));
+    let recording = recorder.interrupt();
+    assert!(recording.status.success());
+    let hung = ["Hung.Outer", "Hung.Inner", "Blocks.Hangs", BLOCKED];
+    assert!(recording.count(|stack| stack.has_in_order(&hung)) > 1_000_000);
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::dotnet::Done;
 use crate::jit::Sampled;
-use crate::naming::{ModuleId, Place};
+use crate::naming::{Message, Place};
 use crate::spent::Spent;
 use crate::stats::WaitTimes;
 
@@ -132,14 +132,24 @@ impl Absences {
         waits.lose("switch_truncated", self.undecided);
     }
 
-    /// Whether a stack that waits for its length has code of `module`.
-    pub fn uses(&self, module: ModuleId) -> bool {
+    /// Whether `message` would end the names of a place in a stack that waits for its length.
+    pub fn must_precede(&self, message: &Message) -> bool {
+        match *message {
+            Message::ModuleGone(gone) => {
+                self.has_place(|place| matches!(place, Place::InFile(id, _) if id == gone))
+            }
+            Message::RuntimeGone(gone) => {
+                self.has_place(|place| matches!(place, Place::Managed(id, _) if id == gone))
+            }
+            _ => false,
+        }
+    }
+
+    fn has_place(&self, is_wanted: impl Fn(Place) -> bool) -> bool {
         let stacks = (self.stacks()).flat_map(|it| it.done.physical.iter().chain([&it.done.stack]));
         let mut steps = stacks.flat_map(|stack| &stack.steps);
         steps.any(|step| match *step {
-            Step::Call(place) | Step::Waiting(place) | Step::Resumed(place) => {
-                matches!(place, Place::InFile(id, _) if id == module)
-            }
+            Step::Call(place) | Step::Waiting(place) | Step::Resumed(place) => is_wanted(place),
             _ => false,
         })
     }

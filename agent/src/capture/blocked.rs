@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use super::{Capture, SHORTEST_PAUSE};
 use crate::cli::Stacks;
 use crate::console;
-use crate::naming::Message;
 
 /// A look visits every thread of the machine.
 const TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(50);
@@ -102,12 +101,10 @@ impl Capture {
         self.pass_on_absences(stacks);
     }
 
-    /// Call after a sweep. A library can be unloaded while a task that it has spawned is blocked.
-    pub(super) fn keep_modules_in_use(&mut self) {
-        let outbox = &mut self.shared.outbox;
-        outbox.append(&mut self.postponed);
-        let is_early =
-            |message: &mut _| matches!(*message, Message::ModuleGone(id) if self.absences.uses(id));
-        self.postponed.extend(outbox.extract_if(.., is_early));
+    /// Call last in a tick. While a task is blocked, the library that has spawned it can be unloaded,
+    /// and the session with its runtime can end.
+    pub(super) fn keep_names_in_use(&mut self) {
+        let is_early = |message: &mut _| self.absences.must_precede(message);
+        (self.postponed).extend(self.shared.outbox.extract_if(.., is_early));
     }
 }

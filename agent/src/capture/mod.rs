@@ -242,9 +242,10 @@ impl Capture {
             self.last_sweep = Instant::now();
             self.sweep();
             self.thread_names.iter_mut().for_each(|it| it.sweep(now()));
-            self.keep_modules_in_use();
+            self.shared.outbox.append(&mut self.postponed);
             self.stats.take_counters(self.shared.sampler.counters());
         }
+        self.keep_names_in_use();
         self.unsent_bytes = 0;
         std::mem::take(&mut self.shared.outbox)
     }
@@ -263,6 +264,7 @@ impl Capture {
         self.absences
             .count_losses(&counters, true, &mut self.stats.waits);
         last.append(&mut self.shared.outbox);
+        last.append(&mut self.postponed);
         for process in self.processes.values_mut() {
             process.ring.detach(&mut self.rings);
             last.extend(process.mounts.take().map(Message::MountsGone));
