@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use awaitscope_dotnet::allowance;
 use awaitscope_dotnet::assembly::MethodToken;
 use awaitscope_dotnet::async_profiler::{Frame, Position};
 use awaitscope_dotnet::code::{Code, CodeMap};
@@ -18,6 +19,10 @@ use crate::target::Root;
 
 /// Few real methods have names this long.
 const LONG_NAME_BYTES: usize = 2048;
+/// An app that keeps making code has new places for ever.
+const MOST_PLACES: usize = 1 << 17;
+/// With what the naming thread keeps of it.
+const BYTES_PER_PLACE: usize = 400;
 
 pub struct Places {
     runtime: RuntimeId,
@@ -56,6 +61,11 @@ impl Places {
             next
         });
         Place::Managed(self.runtime, *number)
+    }
+
+    /// Whether it is time to say [farewell](Self::farewell), and to begin with new ones.
+    pub fn are_many(&self) -> bool {
+        self.numbers.len() > allowance::items(MOST_PLACES, BYTES_PER_PLACE)
     }
 
     /// A place keeps its code, also once the map has forgotten that.

@@ -20,7 +20,7 @@ use super::waits::{self, HEAP_PATIENCE};
 use crate::cli::{Mode, Stacks};
 use crate::profile::ProcessLabel;
 use crate::stats::DotnetCounts;
-use crate::target::Root;
+use crate::target::{self, Root};
 
 const MILLISECOND: u64 = 1_000_000;
 /// The runtime sends its events every 100 ms.
@@ -191,6 +191,11 @@ impl Runtime {
             self.take_waits(output);
         }
         output.before.append(&mut self.places.news);
+        // Once the process has gone, its assemblies may not open again.
+        if self.places.are_many() && !target::has_ended(self.pid) {
+            let old = std::mem::replace(&mut self.places, Places::new(self.pid, &self.root));
+            output.after.push(old.farewell());
+        }
         if now.saturating_sub(self.cleaned) > TIME_BETWEEN_CLEANINGS {
             self.cleaned = now;
             self.joiner

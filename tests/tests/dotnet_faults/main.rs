@@ -10,7 +10,7 @@ mod tangles;
 use std::process::Command;
 
 use awaitscope_dotnet_sdk::{App, Running, Runtime, Sdk};
-use awaitscope_tests::{Record, Recorder, Recording, Stack, wait_for_cpu_time};
+use awaitscope_tests::{MemoryCap, Record, Recorder, Recording, Stack, wait_for_cpu_time};
 
 /// SplitMix64.
 struct Dice(u64);
@@ -114,6 +114,23 @@ fn launch(flags: &[&str], command: &Command) -> Recording {
     let profile = recorder.finish();
     assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
     profile
+}
+
+/// The agent has room for some 26,000 of the 40,000, so it must forget them and name them again.
+#[test]
+fn more_addresses_than_fit_keep_their_names() {
+    let app = start_with(&["roam"], |_| {});
+    let cap = MemoryCap::of(128);
+    let record = Record::new().under(cap.words()).args(["-F", "299"]);
+    let profile = record.for_cpu_time(app.id(), 2.0);
+    assert!(profile.status.success() && !profile.stderr.contains("warning"));
+    let is_whole = |stack: &Stack| {
+        let descents = stack.frames.iter().filter(|it| it.ends_with("Descend"));
+        stack.has("Roam.Inner") && descents.count() == 301
+    };
+    let [all, whole] = [false, true]
+        .map(|only_whole| profile.count(|it| it.has("Work.Burn") && (!only_whole || is_whole(it))));
+    assert!(all > 300 && whole == all, "{whole} of {all}");
 }
 
 #[test]
