@@ -131,5 +131,14 @@ fn a_command_is_joined_from_its_start() {
     );
     let recording = recorder.interrupt();
     assert!(recording.status.success());
-    assert_path(&recording, "start_long_poll long_poll in_long_poll");
+    let leaf = format!("{MODULE}in_long_poll");
+    let score = recording.score(&leaf, |it| {
+        path(it) == "start_long_poll long_poll in_long_poll"
+    });
+    // Until the agent has had a CPU to find the ring, samples have no callers.
+    assert!(
+        score.wrong.is_empty() && score.right > 3 * score.unknown,
+        "{score:?}"
+    );
+    assert!(score.right >= 100);
 }
