@@ -2,7 +2,7 @@
 
 use awaitscope_tests::actor::withdraw_promises;
 use awaitscope_tests::{
-    Record, Recording, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
+    Record, Recording, Score, Stack, Target, on_host_or_guest, program, wait_for_cpu_time,
 };
 use rustix::process::Signal;
 
@@ -21,16 +21,24 @@ fn path(stack: &Stack) -> String {
     functions.join(" ")
 }
 
-#[track_caller]
-fn assert_path(recording: &Recording, expected: &str) {
-    let leaf = expected.rsplit(' ').next().unwrap();
-    let mut score = recording.score(&format!("{MODULE}{leaf}"), |stack| path(stack) == expected);
+fn leaf_of(path: &str) -> &str {
+    path.rsplit(' ').next().unwrap()
+}
+
+fn score_path(recording: &Recording, expected: &str) -> Score {
+    let leaf = format!("{MODULE}{}", leaf_of(expected));
+    let mut score = recording.score(&leaf, |stack| path(stack) == expected);
     // Tasks from just before the attach know only where they were spawned.
     let early = score
         .wrong
         .extract_if(.., |stack| expected.ends_with(&path(stack)));
     score.unknown += early.map(|stack| stack.count).sum::<u64>();
-    score.assert_good(leaf, 100);
+    score
+}
+
+#[track_caller]
+fn assert_path(recording: &Recording, expected: &str) {
+    score_path(recording, expected).assert_good(leaf_of(expected), 100);
 }
 
 #[test]
@@ -131,10 +139,7 @@ fn a_command_is_joined_from_its_start() {
     );
     let recording = recorder.interrupt();
     assert!(recording.status.success());
-    let leaf = format!("{MODULE}in_long_poll");
-    let score = recording.score(&leaf, |it| {
-        path(it) == "start_long_poll long_poll in_long_poll"
-    });
+    let score = score_path(&recording, "start_long_poll long_poll in_long_poll");
     // Until the agent has had a CPU to find the ring, samples have no callers.
     assert!(
         score.wrong.is_empty() && score.right > 3 * score.unknown,
