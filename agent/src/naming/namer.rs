@@ -28,6 +28,7 @@ const MOST_KEPT_BYTES: usize = 16 << 20;
 const NAMED_BYTES: usize = 96;
 /// Of the stacks that wait for JITs, all processes together. Past this they are named with what is known.
 const MOST_HELD_BYTES: usize = 256 << 20;
+const UNLOADED: &str = "[unloaded code]";
 const SPAWN_BLOCKING: &str = "awaitscope_sdk::task::spawn_blocking";
 
 /// Frames that look the same can differ in their role.
@@ -348,10 +349,10 @@ impl Namer {
                 return [(self.profile.intern(frame), role)].into();
             }
             Place::InFile(module, offset) => {
-                let names = self
-                    .modules
-                    .get_mut(&module)
-                    .expect("it came before its samples");
+                // A sample can wait for a silent .NET runtime until its library has been forgotten.
+                let Some(names) = self.modules.get_mut(&module) else {
+                    return [(self.marker(UNLOADED), Role::Library)].into();
+                };
                 if let Some((frame, role)) = names.managed_frame(offset) {
                     return [(self.profile.intern(frame), role)].into();
                 }
@@ -403,5 +404,33 @@ impl Names for Namer {
     fn same_function(&self, (one, _): Named, (other, _): Named) -> bool {
         let (one, other) = (self.profile.frame(one), self.profile.frame(other));
         one.name == other.name && one.closures == other.closures
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use awaitscope_symbolizer::FileOffset;
+
+    use super::*;
+    use crate::naming::ModuleFile;
+    use crate::profile::ProcessLabel;
+
+    #[test]
+    fn a_sample_that_comes_after_its_module_has_gone_is_kept() {
+        let mut namer = Namer::new(Profile::for_test(), DebugSearch::default(), None);
+        let file = ModuleFile::new("/lib/gone.so".as_ref(), None, Arc::default());
+        namer.take(Message::Module(ModuleId(0), file));
+        namer.take(Message::ModuleGone(ModuleId(0)));
+        let stack = LogicalStack {
+            context: Context::None,
+            truncated: false,
+            steps: vec![Step::Call(Place::InFile(ModuleId(0), FileOffset(16)))],
+        };
+        let process = ProcessLabel::new(1, "app".into());
+        let sample = JoinedSample::suspended(process, 0, stack, Spent::Cpu);
+        namer.take(Message::Sample(sample));
+        let profile = namer.into_profile();
+        let (_, stack, count) = profile.stacks().next().unwrap();
+        assert_eq!((&*profile.frame(stack[0]).name, count), (UNLOADED, 1));
     }
 }
