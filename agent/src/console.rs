@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::locks::locked;
 
 /// Draws only on a terminal.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -17,7 +19,7 @@ static HELD_BACK: Mutex<Option<Vec<String>>> = Mutex::new(None);
 const MOST_HELD_BACK: usize = 1000;
 
 fn held_back() -> MutexGuard<'static, Option<Vec<String>>> {
-    HELD_BACK.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&HELD_BACK)
 }
 
 /// Lines wait from now on until [`release`].

@@ -13,6 +13,7 @@ mod dotnet;
 mod events;
 mod https;
 mod jit;
+mod locks;
 mod manual;
 mod naming;
 mod output;

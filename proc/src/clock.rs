@@ -1,9 +1,18 @@
-//! Time namespaces. BPF programs and perf events know none: their clock is the kernel's own.
+//! Clocks. BPF programs and perf events know no time namespaces: their clock is the kernel's own.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::Proc;
 
 /// Bounds the walk up through processes that change meanwhile.
 const MOST_GENERATIONS: usize = 64;
+
+/// What the calling thread has used. To read it takes a system call.
+pub fn thread_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
 
 /// How far a process's `CLOCK_MONOTONIC` is ahead of the kernel's, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

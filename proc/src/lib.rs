@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-pub use clock::ClockOffset;
+pub use clock::{ClockOffset, thread_cpu_time};
 pub use text::{Environment, Status};
 
 /// How often the threads are listed while each of them ends before it is read.

@@ -14,7 +14,7 @@ mod supervisor;
 mod targets;
 
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
@@ -28,6 +28,7 @@ use self::push::Pusher;
 use self::state::State;
 use self::supervisor::Supervisor;
 use self::targets::{Finder, TIME_BETWEEN_SEARCHES};
+use crate::locks::locked;
 use crate::record::Precedence;
 use crate::{allocator, cli, console, target};
 
@@ -243,10 +244,6 @@ fn allow_many_files() {
             maximum,
         },
     );
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn host_name() -> String {

@@ -6,9 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use awaitscope_ebpf::preflight::{self, TO_LOAD, TO_SAMPLE};
 use awaitscope_ebpf::{Event, Feature, Options, Pid, Sampler, SamplerError, Watch};
-use awaitscope_proc::Proc;
+use awaitscope_proc::{Proc, thread_cpu_time};
 use rustix::thread::CapabilitySet;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::finding::{Finding, Section, Status};
 use super::privileges::Privileges;
@@ -157,9 +156,8 @@ fn sample_self(allow_unsafe_kernel: bool) -> Result<&'static str> {
     })?;
     sampler.watch(Pid(Proc::own().0), Watch::Process)?;
     sampler.start()?;
-    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let deadline = used() + PATIENCE;
-    while used() < deadline {
+    let deadline = thread_cpu_time() + PATIENCE;
+    while thread_cpu_time() < deadline {
         if (sampler.drain().iter()).any(|event| matches!(event, Event::Sample(_))) {
             return Ok("loads, and took a sample of this process");
         }

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use awaitscope_ebpf::{MappedFile, now};
 use awaitscope_symbolizer::jit::{JitCode, JitFrame, Span};
 
 use super::{Engine, Source, Writer};
+
+use crate::locks::locked;
 
 /// A sample can be this much older than the notice that its process generates code.
 const LONGEST_DELAY: u64 = 1_000_000_000;
@@ -73,7 +75,7 @@ impl JitNames {
     }
 
     pub fn sources(&self) -> MutexGuard<'_, Sources> {
-        lock(&self.sources)
+        locked(&self.sources)
     }
 
     pub fn set_engine(&self, engine: Engine) {
@@ -88,9 +90,9 @@ impl JitNames {
 
     /// If `marker` is that of a jitdump, opens the file at once: the mapping may be the only way to it.
     pub fn add_dump(&self, marker: &MappedFile) {
-        let writer = lock(&self.writer).clone();
+        let writer = locked(&self.writer).clone();
         if let Some(file) = writer.and_then(|writer| writer.open_dump(marker)) {
-            *lock(&self.new_dump) = Some((marker.path.clone(), file));
+            *locked(&self.new_dump) = Some((marker.path.clone(), file));
         }
     }
 
@@ -100,20 +102,20 @@ impl JitNames {
 
     /// Whether the program will have no more samples, and all that it wrote has been read.
     pub fn is_complete(&self) -> bool {
-        self.retired.load(Relaxed) && lock(&self.writer).is_none()
+        self.retired.load(Relaxed) && locked(&self.writer).is_none()
     }
 
     /// Reads what has been written since the last time. Returns whether more may come.
     pub fn read_on(&self) -> bool {
         let sources = &mut *self.sources();
-        let Some(writer) = lock(&self.writer).clone() else {
+        let Some(writer) = locked(&self.writer).clone() else {
             return false;
         };
         let runs = !self.retired.load(Relaxed) && writer.exists();
         let new = |code: JitCode, path, looked| {
             Source::new(path, code.wanted_from(self.wanted_from), looked)
         };
-        if let Some((path, file)) = lock(&self.new_dump).take() {
+        if let Some((path, file)) = locked(&self.new_dump).take() {
             let source = || new(JitCode::dump(Some(writer.clock())), path, 0);
             sources.dump.get_or_insert_with(source).switch_to(file);
         }
@@ -140,13 +142,8 @@ impl JitNames {
             }
         }
         if !runs {
-            *lock(&self.writer) = None;
+            *locked(&self.writer) = None;
         }
         runs
     }
-}
-
-/// A panic elsewhere must not cost the recording.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

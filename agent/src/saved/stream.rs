@@ -1,12 +1,13 @@
 //! Writes captures while the recording goes on.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 
 use super::container::{Kind, Writer};
 use super::encode::Encoder;
+use crate::locks::locked;
 use crate::naming::{Follower, News};
 use crate::output::{OutputFile, Shown};
 use crate::profile::Profile;
@@ -37,7 +38,7 @@ impl Stream {
     }
 
     fn lock(&self) -> MutexGuard<'_, Files> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

@@ -8,8 +8,8 @@ use std::panic::catch_unwind;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use awaitscope_proc::thread_cpu_time;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::watchdog::{Stopped, watch};
 
@@ -72,7 +72,7 @@ pub fn demangle(symbol: &str) -> Option<String> {
     loop {
         // Bytes that change can break what the parser asserts of them.
         let outcome = watch(symbol, |bytes| catch_unwind(|| name(bytes, USUAL)));
-        let used = began.map(|began| thread_time() - began);
+        let used = began.map(|began| thread_cpu_time() - began);
         match (outcome, used) {
             (Ok(outcome), _) if !matches!(outcome, Ok(Err(TooLong))) => {
                 return outcome.ok()?.ok()?;
@@ -86,14 +86,8 @@ pub fn demangle(symbol: &str) -> Option<String> {
                 return None;
             }
         }
-        began = Some(thread_time());
+        began = Some(thread_cpu_time());
     }
-}
-
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime)
-        .try_into()
-        .unwrap_or_default()
 }
 
 /// `None` if it is no symbol.
@@ -153,12 +147,12 @@ mod tests {
     fn symbols_that_would_take_for_ever_stay_mangled() {
         assert_eq!(demangle(&doubling(0)).unwrap(), "f<A, B<A, A> >");
         assert!(demangle(&doubling(8)).unwrap().len() > 4000);
-        let began = thread_time();
+        let began = thread_cpu_time();
         for symbol in hostile() {
             assert_eq!(demangle(&symbol), None);
             assert!(!matches!(name(symbol.as_bytes(), STRICT), Ok(Some(_))));
         }
-        assert!(thread_time() - began < Duration::from_secs(10));
+        assert!(thread_cpu_time() - began < Duration::from_secs(10));
     }
 
     #[test]

@@ -142,7 +142,8 @@ pub fn withdraw_promises(pid: u32) {
     ring_of(pid).write_all_at(&[0; 4], PROMISES_OFFSET).unwrap();
 }
 
-fn ring_of(pid: u32) -> std::fs::File {
+/// The file of the ring of `pid`, once it has one.
+pub fn ring_of(pid: u32) -> std::fs::File {
     let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
     eventually("a ring", || {
         let threads = entries(format!("/proc/{pid}/task").into());

@@ -1,6 +1,6 @@
 //! The agent is killed or stopped at any point, and the app goes on as if it had never come.
 //!
-//! `AWAITSCOPE_SEED` chooses other points, and `AWAITSCOPE_ROUNDS` multiplies their number.
+//! `AWAITSCOPE_TEST_SEED` chooses other points, and `AWAITSCOPE_ROUNDS` multiplies their number.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -309,7 +309,7 @@ fn play_with_bridge(runtime: &Runtime, mut dice: Dice) -> Vec<[Duration; 2]> {
 
 #[test]
 fn an_app_is_soon_rid_of_an_agent_that_is_killed_or_stopped_at_any_point() {
-    let seed = number_from("AWAITSCOPE_SEED");
+    let seed = number_from("AWAITSCOPE_TEST_SEED");
     let times = std::thread::scope(|scope| {
         let lanes = [8, 9, 10, 8, 10, 8, 10]
             .into_iter()
@@ -427,7 +427,7 @@ fn a_command_and_its_later_children_start_though_their_agent_is_killed_or_stoppe
         {
             sleep(Duration::from_micros(700));
         }
-        let mut dice = Dice(number_from("AWAITSCOPE_SEED") << 8 | round);
+        let mut dice = Dice(number_from("AWAITSCOPE_TEST_SEED") << 8 | round);
         sleep(Duration::from_micros(dice.below(10_000)));
         let signal = [Signal::KILL, Signal::STOP][round as usize % 2];
         kill_process(Pid::from_raw(agent.id() as i32).unwrap(), signal).unwrap();

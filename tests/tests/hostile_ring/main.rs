@@ -11,6 +11,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Output};
 
+use awaitscope_tests::actor::ring_of;
 use awaitscope_tests::{DaemonSetup, MemoryCap, Record, Target, agent, eventually, fixture};
 
 use self::app::{App, assert_right};
@@ -45,13 +46,6 @@ fn run(words: &str, pid: u32) -> Output {
         .args(words.split(' '))
         .args(["-p", &pid.to_string()]);
     command.output().unwrap()
-}
-
-fn ring_of(pid: u32) -> File {
-    let files = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
-    let is_ring = |to: std::path::PathBuf| to.to_string_lossy().starts_with("/memfd:awaitscope");
-    let mut rings = (files.flatten()).filter(|it| it.path().read_link().is_ok_and(is_ring));
-    File::open(rings.next().unwrap().path()).unwrap()
 }
 
 fn word(ring: &File, offset: u64) -> u64 {

@@ -12,7 +12,7 @@ use super::*;
 
 const KILLS: usize = 240;
 
-/// Chooses how and when agents end. `AWAITSCOPE_SEED` gives other moments.
+/// Chooses how and when agents end. `AWAITSCOPE_TEST_SEED` gives other moments.
 struct Reaper {
     random: fastrand::Rng,
     objects: BTreeSet<BpfObject>,
@@ -20,7 +20,7 @@ struct Reaper {
 
 impl Reaper {
     fn new() -> Self {
-        let seed = std::env::var("AWAITSCOPE_SEED").map_or(1, |it| it.parse().unwrap());
+        let seed = std::env::var("AWAITSCOPE_TEST_SEED").map_or(1, |it| it.parse().unwrap());
         Self {
             random: fastrand::Rng::with_seed(seed),
             objects: BTreeSet::new(),

@@ -20,7 +20,7 @@ mod start_up;
 mod suspension;
 
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -38,6 +38,7 @@ pub use self::helper::{WATCHDOG, run_if_helper};
 pub use self::ration::Stopwatch;
 use self::suspension::Gate;
 use crate::cli::Mode;
+use crate::locks::locked;
 
 /// How long the thread gets to stop the sessions that were dropped.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
@@ -93,7 +94,7 @@ impl Sessions {
     }
 
     fn recent(&self) -> MutexGuard<'_, Recent> {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = locked(&self.recent);
         recent.retain(|_, (since, _)| since.elapsed() < LONGEST_HEAD_START);
         recent
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
+use awaitscope_proc::thread_cpu_time;
 
 /// What can be saved up. The rundown of a large app fits in it.
 const MOST_CREDIT: f64 = 1.0;
@@ -25,11 +25,7 @@ pub struct Stopwatch(Duration);
 
 impl Stopwatch {
     pub fn start() -> Self {
-        Self(
-            clock_gettime(ClockId::ThreadCPUTime)
-                .try_into()
-                .unwrap_or_default(),
-        )
+        Self(thread_cpu_time())
     }
 }
 
@@ -59,7 +55,7 @@ impl Ration {
     }
 
     pub fn charge(&mut self, work: Stopwatch) {
-        self.credit -= Stopwatch::start().0.saturating_sub(work.0).as_secs_f64();
+        self.credit -= thread_cpu_time().saturating_sub(work.0).as_secs_f64();
     }
 
     pub fn charge_for_reading(&mut self, bytes: usize) {
