@@ -8,6 +8,7 @@ mod joins;
 mod open;
 mod share;
 mod stack;
+mod task;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ use self::joins::{Child, NO_STACK, Wait, has_given_up};
 pub use self::open::{Leaf, OpenTask, Slots, open_tasks};
 use self::share::{Piece, compact, scaled};
 pub use self::stack::WaitStack;
+use self::task::{Ledger, Task, add, settle};
 use crate::{Cause, SeededMap};
 
 const MOST_STACKS: usize = 1 << 17;
@@ -50,24 +52,6 @@ const USUAL_BYTES: usize = 128 << 20;
 const WORK_TO_SORT: usize = 5;
 const WORK_TO_FOLLOW: usize = 40;
 const WORK_PER_PIECE: usize = 10;
-
-/// Times by the number of their stack.
-type Ledger = FxHashMap<u32, OffTime>;
-
-#[derive(Default)]
-struct Task {
-    /// Its waits and those of the children that it has awaited, as far as that is decided.
-    timeline: Vec<Piece>,
-    waits: Vec<Wait>,
-    children: Vec<Child>,
-    /// The last suspension that a branch has told of, the resume after it, and the resume before.
-    suspended: u64,
-    resumed: [u64; 2],
-    child_pieces: usize,
-    has_seen_sweep: bool,
-    /// It, or a child of it, is among those that are kept.
-    must_stay: bool,
-}
 
 /// The long polls under one stack, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -487,51 +471,4 @@ fn in_turn<'a, T>(
         *turn = number + 1;
         Some((&stacks[number as usize], sums.remove(&number)?))
     })
-}
-
-impl Task {
-    /// When the waits began of which a branch has taken its share at `end`. One that was polled
-    /// last time too has had only the last.
-    fn start_of(&mut self, taker: Taker, end: u64) -> u64 {
-        if taker.suspended != self.suspended {
-            (self.suspended, self.resumed) = (taker.suspended, [end, self.resumed[0]]);
-        }
-        match taker.since >= self.resumed[1] {
-            true => taker.suspended,
-            false => taker.since,
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        // A table has room to spare.
-        2 * size_of::<Self>()
-            + (self.timeline.capacity() + self.child_pieces) * size_of::<Piece>()
-            + self.waits.capacity() * size_of::<Wait>()
-            + self.children.capacity() * size_of::<Child>()
-    }
-
-    /// Decides on all that it holds, and sums its timeline if that has over `most_pieces`. Returns
-    /// how many pieces that took.
-    fn resolve(&mut self, most_pieces: usize, settled: &mut Ledger) -> usize {
-        let taken = take(&mut self.child_pieces);
-        let (waits, children) = (take(&mut self.waits), take(&mut self.children));
-        settle(settled, joins::resolve(waits, children, &mut self.timeline));
-        self.timeline.retain(|piece| piece.stack != NO_STACK);
-        let made = self.timeline.len();
-        if made > most_pieces {
-            compact(&mut self.timeline);
-        }
-        made.max(taken)
-    }
-}
-
-fn add(ledger: &mut Ledger, stack: u32, time: OffTime) {
-    let sum = ledger.entry(stack).or_default();
-    *sum = sum.zip(time, u64::saturating_add);
-}
-
-fn settle(ledger: &mut Ledger, pieces: Vec<Piece>) {
-    for piece in pieces {
-        add(ledger, piece.stack, piece.time);
-    }
 }
