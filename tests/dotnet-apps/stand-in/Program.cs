@@ -25,6 +25,7 @@ static string Run(string command)
         case ["traced"]: return Service.IsTraced() ? "yes" : "no";
         case ["probe"]: return Service.MakeSource().ToString();
         case ["tangle"]: Tangle.Start(); break;
+        case ["hoard"]: Tangle.Hoard(); break;
         case ["roam"]: Roam.Start(); break;
         case ["relay"]: Relay.Start(null); break;
         case ["relay", var path]: Relay.Start(path); break;

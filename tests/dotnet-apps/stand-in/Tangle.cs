@@ -29,6 +29,17 @@ static class Tangle
         new Thread(Compact) { IsBackground = true }.Start();
     }
 
+    // Tasks that never end, at a pace that the runtime's buffer of events can take.
+    public static void Hoard()
+    {
+        kept = new Task[4 * Width];
+        for (int index = 0; index < kept.Length; index++)
+        {
+            kept[index] = WideWaiter(new TaskCompletionSource().Task);
+            if (index % 1000 == 0) Thread.Sleep(10);
+        }
+    }
+
     // Starts two methods, each of which gets the other's task.
     static Task Tie(Func<Task<Task>, Task> first, Func<Task<Task>, Task> second)
     {

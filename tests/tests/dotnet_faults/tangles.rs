@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use awaitscope_tests::{Record, agent};
+use awaitscope_tests::{MemoryCap, Record, agent};
 use serde_json::Value;
 
-use crate::{capped, start_with};
+use crate::{capped, start_with, tell};
 
 /// Whether each of these methods of `Tangle`, root first, does await or call the next.
 fn is_true(methods: &[&str]) -> bool {
@@ -86,4 +86,19 @@ fn circles_and_long_chains_on_a_moving_heap_cost_bounded_work_and_give_no_wrong_
     let (listing, said) = tasks(64, app.id());
     assert!(listing["lost"]["out_of_memory"] == true && said.contains("do not fit in the memory"));
     assert!(count_true_stacks(&listing, "WideWaiter") <= 20_000);
+}
+
+#[test]
+fn more_pending_tasks_than_fit_are_forgotten_and_counted() {
+    let (mut app, cap) = (start_with(&[], |_| {}), MemoryCap::of(128));
+    let record = Record::new().under(cap.words()).args(["--mode", "wait"]);
+    let recorder = record.pid(app.id()).start();
+    tell(&mut app, "hoard");
+    let profile = recorder.interrupt();
+    assert!(profile.status.success() && cap.kills() == 0);
+    assert!(profile.stats["waits_lost_by"]["tasks_evicted"].as_u64() > Some(10_000));
+    assert!(profile.count(|it| it.has("Tangle.WideWaiter")) > 0);
+    for stack in &profile.stacks {
+        assert!(is_true(&stack.within("Tangle.")), "{:?}", stack.frames);
+    }
 }
